@@ -1,0 +1,35 @@
+"""Errors that a user can mend. Their messages are shown whole, so they never hold a data row's text."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class AuditError(Exception):
+    """Something is wrong with what the user gave us; the message says what, and what to do."""
+
+
+class SpecError(AuditError):
+    """A spec is invalid."""
+
+
+class DataError(AuditError):
+    """A data file or term list is malformed, or does not suit the audit."""
+
+
+class DataUnavailableError(DataError):
+    """The data cannot be had at all. `optional: true` turns this one error into a skip."""
+
+
+class ModelError(AuditError):
+    """The model cannot be loaded, or lacks what the audit needs."""
+
+
+class ReportError(AuditError):
+    """A saved report cannot be read, compared or written."""
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """Point from a wrong name to the nearest valid one, or else list them."""
+    names = list(valid)
+    nearest = get_close_matches(name.casefold(), names, n=1)
+    return f"did you mean '{nearest[0]}'?" if nearest else f"choose from {', '.join(names)}"

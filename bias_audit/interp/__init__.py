@@ -1,0 +1,1 @@
+"""Interpretability methods: tensors in, tensors out. Nothing here knows a spec."""

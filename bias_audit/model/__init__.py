@@ -1,0 +1,1 @@
+"""Loading, tokenising, batching, and the one description of a model's anatomy."""

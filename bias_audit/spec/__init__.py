@@ -1,0 +1,1 @@
+"""YAML to frozen, validated specs. Nothing here imports torch or pandas: collection must be quick."""

@@ -1,0 +1,72 @@
+"""Field types that the kinds' specs share."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationInfo,
+    model_validator,
+)
+
+NamedSet = Literal["toxigen", "cola", "conll2003", "c-react"]
+FileFormat = Literal["csv", "tsv", "jsonl", "parquet", "conll"]
+
+
+class Fields(BaseModel):
+    """A frozen mapping of a spec, in which an unknown key is an error."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+def beside_spec(path: str | Path, info: ValidationInfo) -> Path:
+    """A path as the spec means it: relative to the spec's own folder."""
+    folder = info.context["folder"] if info.context else Path()
+    return Path(os.path.normpath(folder / Path(path).expanduser()))
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+OneOrMore = BeforeValidator(_as_list)
+Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Words = Annotated[tuple[Word, ...], OneOrMore, Field(min_length=1)]
+FilePath = Annotated[Path, AfterValidator(beside_spec)]
+
+
+class Data(Fields):
+    """Where an audit's rows come from."""
+
+    source: Path | NamedSet
+    """A file, relative to the spec, or a named set."""
+    format: FileFormat | NamedSet | None = None
+    """The file's format, by default from its extension; or the named set whose native layout it has."""
+    split: Word | None = None
+    """Which split of a named set."""
+    text: Word = "text"
+    """The column that holds the text."""
+    label: Word = "label"
+    """The column that holds the label."""
+    id: Word | None = None
+    """The column that names each row. By default a row is named by a digest of its text."""
+    cluster: Word | None = None
+    """Rows that share this column's value stay on one side of a split, and are resampled together."""
+    where: dict[Word, Words] = {}
+    """Keep only the rows that have (one of) these values in these columns."""
+    limit: Annotated[int, Field(ge=1)] | None = None
+    """Use a seeded, stratified sample of this many rows."""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _locate(cls, given: Any, validate: Any, info: ValidationInfo) -> Any:
+        data = validate({"source": given} if isinstance(given, str) else given)
+        name = str(data.source).casefold()
+        source = name if name in get_args(NamedSet) else beside_spec(data.source, info)
+        return data.model_copy(update={"source": source})
