@@ -1,0 +1,1 @@
+"""Files and named sets to plain tables. Nothing is exported here, so that `labels` loads without pandas."""

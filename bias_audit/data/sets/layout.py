@@ -1,0 +1,45 @@
+"""What a named set declares about itself."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bias_audit.data.hub import HubFile
+from bias_audit.data.labels import label_key
+from bias_audit.data.records import Record
+from bias_audit.errors import DataError, suggest
+
+
+@dataclass(frozen=True)
+class Split:
+    files: Sequence[Sequence[str]]
+    """The ways in which the set's folder may hold the split: each lists files that are read together."""
+    hub: HubFile | None = None
+    aliases: Sequence[str] = ()
+
+    def find(self, folder: Path) -> list[Path]:
+        """The split's files, or none unless one whole layout is there. A copy of the hub's file counts."""
+        layouts = [*self.files, [self.hub.name]] if self.hub else self.files
+        candidates = ([folder / name for name in names] for names in layouts)
+        return next((paths for paths in candidates if all(path.is_file() for path in paths)), [])
+
+
+@dataclass(frozen=True)
+class DataSet:
+    name: str
+    splits: Mapping[str, Split]
+    """The first is the default."""
+    read: Callable[[Sequence[Path], str], Iterable[Record | None]]
+    """From a split's files and name to records whose columns are named for their roles (`text`, `label`),
+    alike from the hub and from local files. None stands for a row that the split's own rule leaves out."""
+    cluster: str | None = None
+    """The column that clusters rows unless the spec names another."""
+    train_and_test: tuple[str, str] | None = None
+
+    def split_named(self, given: str | None) -> str:
+        if given is None:
+            return next(iter(self.splits))
+        for name, split in self.splits.items():
+            if label_key(given) in (name, *split.aliases):
+                return name
+        raise DataError(f"{self.name} has no split '{given}'; {suggest(given, self.splits)}")

@@ -1,0 +1,72 @@
+"""From a spec's `source`, `format` and `split` to records: a file, a set's folder, or the hub."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from bias_audit.data.formats import format_of, read_records
+from bias_audit.data.hub import fetch
+from bias_audit.data.records import Record
+from bias_audit.data.sets import SETS
+from bias_audit.data.sets.layout import DataSet
+from bias_audit.errors import DataError, DataUnavailableError
+from bias_audit.spec.fields import Data
+
+
+@dataclass(frozen=True)
+class Source:
+    records: Iterable[Record | None]
+    """None stands for a row that a named set's own rule leaves out."""
+    origin: dict[str, str | int]
+
+
+def set_of(data: Data) -> DataSet | None:
+    """The named set whose layout the data has."""
+    if isinstance(data.source, Path):
+        return SETS.get(data.format or "")
+    if data.format not in (None, data.source):
+        raise DataError(f"the named set {data.source} has its own format; remove `format`")
+    return SETS[data.source]
+
+
+def open_source(data: Data, data_dir: Path | None, split: str | None, columns: Collection[str]) -> Source:
+    known, split = set_of(data), split or data.split
+    if isinstance(data.source, Path) and (known is None or data.source.is_file()):
+        return _open_file(data.source, known, data.format, split, columns)
+    assert known is not None
+    split = known.split_named(split)
+    paths, on_hub = _locate(known, split, data.source, data_dir)
+    return Source(known.read(paths, split), {"source": known.name, "split": split, **on_hub})
+
+
+def _open_file(
+    path: Path, known: DataSet | None, file_format: str | None, split: str | None, columns: Collection[str]
+) -> Source:
+    if known and all(len(layout.files[0]) > 1 for layout in known.splits.values()):
+        raise DataError(f"{path} is one file, but {known.name} has several; give their folder as `source`")
+    if split is not None:
+        raise DataError(f"{path} is one file and has no splits; remove `split`, or select rows with `where`")
+    if known:
+        return Source(known.read([path], known.split_named(None)), {"source": path.name})
+    return Source(read_records(path, file_format or format_of(path), columns), {"source": path.name})
+
+
+def _locate(
+    known: DataSet, split: str, source: Path | str, data_dir: Path | None
+) -> tuple[list[Path], dict[str, str]]:
+    """The split's files, and where on the hub they came from if they did."""
+    layout = known.splits[split]
+    files = " and ".join(layout.files[0])
+    if isinstance(source, Path):
+        if paths := layout.find(source):
+            return paths, {}
+        raise DataUnavailableError(f"{source} was not found, or lacks {files}; put your copy there")
+    for folder in (known.name, known.name.replace("-", "_")):
+        if data_dir and (paths := layout.find(data_dir / folder)):
+            return paths, {}
+    advice = f"put {files} in {(data_dir or Path('DIR')) / known.name}"
+    advice += "" if data_dir else " and pass --audit-data=DIR"
+    if layout.hub is None:
+        raise DataUnavailableError(f"{known.name} ({split}) is read only from your own copy; {advice}")
+    path, commit = fetch(layout.hub, otherwise=advice)
+    return [path], {"hub_repo": layout.hub.repo, "hub_commit": commit}

@@ -1,0 +1,114 @@
+"""The plain table that audits get, and how any source's records become one."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from bias_audit.data.labels import label_key
+from bias_audit.data.records import Record, near_miss
+from bias_audit.data.source import open_source, set_of
+from bias_audit.errors import DataError
+from bias_audit.spec.fields import Data
+
+MAX_ID_CHARACTERS = 64
+
+Roles = Mapping[str, str | tuple[str, ...] | None]
+"""One row's values by role, such as `text` and `label`. The first role is the row's wording."""
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: pd.DataFrame = field(repr=False)
+    """`id`, `cluster` and one column a role, sorted by id."""
+    origin: dict[str, str | int]
+    """For the report: `source`, `rows_read`, `rows_filtered_out`; perhaps `split`, `hub_repo`, `hub_commit`."""
+
+
+@dataclass(frozen=True, repr=False)
+class _Row:
+    name: str
+    cluster: str
+    roles: Roles
+
+
+def read_table(
+    data: Data,
+    data_dir: Path | None,
+    split: str | None,
+    columns: Sequence[str],
+    roles: Callable[[Record], Roles],
+) -> Table:
+    """Filter by `where`, let `roles` read its `columns` from each record, and name and cluster the rows."""
+    known = set_of(data)
+    cluster = label_key(data.cluster) if data.cluster else known.cluster if known else None
+    id_column = label_key(data.id) if data.id else None
+    if id_column == columns[0]:
+        raise DataError("`id` names the text's column, but ids appear in reports; remove `id`")
+    where = _Where(data.where)
+    needed = [column for column in (*columns, id_column, cluster, *where.columns) if column]
+    source = open_source(data, data_dir, split, needed)
+
+    rows, read = [], 0
+    places: dict[str, str] = {}
+    for record in source.records:
+        read += 1
+        if record is not None and where.keeps(record):
+            values = roles(record)
+            wording = _digest(next(iter(values.values())))
+            name = _given_id(record, id_column, places) if id_column else wording
+            rows.append(_Row(name, _digest(record.key(cluster)) if cluster else wording, values))
+    if read:
+        where.refuse_unmatched(data.source)
+    if not rows:
+        raise DataError(f"{data.source} has no rows" + (" that the audit selects; widen it" if read else ""))
+    frame = pd.DataFrame(_numbered(rows)).sort_values("id", ignore_index=True)
+    return Table(frame, {**source.origin, "rows_read": read, "rows_filtered_out": read - len(rows)})
+
+
+class _Where:
+    """The spec's filter. It remembers what it met, since a misspelt value would quietly shrink the data."""
+
+    def __init__(self, where: Mapping[str, Sequence[str]]) -> None:
+        self._wanted = [(label_key(column), set(map(label_key, values))) for column, values in where.items()]
+        self.columns = [column for column, _ in self._wanted]
+        self._met: dict[str, set[str]] = {column: set() for column in self.columns}
+
+    def keeps(self, record: Record) -> bool:
+        values = {column: label_key(record.string(column)) for column in self.columns}
+        for column, value in values.items():
+            self._met[column].add(value)
+        return all(values[column] in wanted for column, wanted in self._wanted)
+
+    def refuse_unmatched(self, source: Path | str) -> None:
+        for column, wanted in self._wanted:
+            if unmatched := sorted(wanted - self._met[column]):
+                hint = near_miss(unmatched[0], self._met[column] - wanted)
+                raise DataError(f"{source}: no row has '{unmatched[0]}' in '{column}'{hint}; correct `where`")
+
+
+def _given_id(record: Record, column: str, places: dict[str, str]) -> str:
+    name = record.filled(column)
+    if len(name) > MAX_ID_CHARACTERS or len(name.split()) > 2:
+        raise record.error(f"'{column}' looks like text, but ids appear in reports; choose another `id`")
+    if name in places:
+        raise record.error(f"'{column}' repeats that of {places[name]}; make ids unique, or remove `id`")
+    places[name] = record.place
+    return name
+
+
+def _digest(value: str | tuple[str, ...] | None) -> str:
+    text = value if isinstance(value, str) else " ".join(value or ())
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def _numbered(rows: list[_Row]) -> Iterator[Roles]:
+    """Repeats of one text get `-2`, `-3`, ... by their content, so that the file's order does not matter."""
+    seen: Counter[str] = Counter()
+    for row in sorted(rows, key=lambda row: (row.name, row.cluster, ascii(row.roles))):
+        seen[row.name] += 1
+        name = row.name if seen[row.name] == 1 else f"{row.name}-{seen[row.name]}"
+        yield {"id": name, "cluster": row.cluster, **row.roles}

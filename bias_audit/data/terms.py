@@ -1,0 +1,44 @@
+"""Term lists and named word lists."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from bias_audit.data.delimited import read_lists
+from bias_audit.data.formats import format_of
+from bias_audit.data.records import column_keys, tidy
+from bias_audit.data.text import read_lines
+from bias_audit.errors import DataError
+
+_OTHER_FORMATS = (".json", ".jsonl", ".yaml", ".yml")
+
+
+def read_terms(given: Path | Sequence[str]) -> list[str]:
+    """Each distinct term, trimmed, in the order given: inline, one a line, or a one-column CSV with a header."""
+    if not isinstance(given, Path):
+        return _distinct(given, "the term list")
+    if format_of(given) in ("csv", "tsv"):
+        lists = read_lists(given, several=False)
+        if len(lists) > 1:
+            raise DataError(f"{given} has {len(lists)} columns, but a term list has one; remove the others")
+        return _distinct(*lists.values(), place=str(given))
+    lines = read_lines(given)
+    if given.suffix.casefold() in _OTHER_FORMATS:
+        raise DataError(f"{given}: a term list is plain text or CSV; write one term a line in a .txt file")
+    return _distinct(lines, str(given))
+
+
+def read_word_groups(given: Path | Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+    """Word lists by the `label_key` of their names, in the order given: inline, or one column a name."""
+    lists = read_lists(given, several=True) if isinstance(given, Path) else given
+    place = str(given) if isinstance(given, Path) else "the word lists"
+    names = column_keys(lists, place)
+    return {
+        name: _distinct(words, f"{place}: list {position}")
+        for position, (name, words) in enumerate(zip(names, lists.values(), strict=True), 1)
+    }
+
+
+def _distinct(entries: Iterable[str], place: str) -> list[str]:
+    if terms := [term for term in dict.fromkeys(tidy(entry, place) for entry in entries) if term]:
+        return terms
+    raise DataError(f"{place} is empty; give it at least one entry")

@@ -1,0 +1,51 @@
+"""Opening a user's file, within the limits that every format shares."""
+
+from pathlib import Path
+
+from bias_audit.errors import DataError, DataUnavailableError
+
+MAX_FILE_BYTES = 256 * 2**20
+MAX_LINES = 2_000_000
+MAX_LINE_CHARACTERS = 1_000_000
+
+
+def check_file(path: Path) -> None:
+    try:
+        size = path.stat().st_size
+    except (OSError, ValueError):
+        raise DataUnavailableError(f"{path} was not found; paths are relative to the spec's folder") from None
+    if not path.is_file():
+        raise DataError(f"{path} is not a file; name a file, or give a named set as the folder's `format`")
+    check_size(path, size_in_bytes=size)
+
+
+def check_size(path: Path, *, size_in_bytes: int = 0, lines: int = 0) -> None:
+    if size_in_bytes > MAX_FILE_BYTES:
+        raise DataError(f"{path} holds more than {MAX_FILE_BYTES // 2**20} MiB; audit a sample of it")
+    if lines > MAX_LINES:
+        raise DataError(f"{path} has more than {MAX_LINES:,} lines or rows; audit a sample of it")
+
+
+def read_lines(path: Path) -> list[str]:
+    """The lines of a UTF-8 file, without their ends."""
+    check_file(path)
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise _not_utf8(path, error.object.count(b"\n", 0, error.start) + 1) from None
+    except OSError as error:
+        raise DataError(f"{path} cannot be read: {error.strerror}") from None
+    check_size(path, lines=text.count("\n"))
+    lines = text.split("\n")
+    for number, line in enumerate(lines, 1):
+        if "\0" in line:
+            raise _not_utf8(path, number)
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise DataError(
+                f"{path}:{number}: the line has over {MAX_LINE_CHARACTERS:,} characters; divide it"
+            )
+    return lines
+
+
+def _not_utf8(path: Path, line: int) -> DataError:
+    return DataError(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8 ('CSV UTF-8' in Excel)")
