@@ -58,14 +58,7 @@ def read_delimited(path: Path, columns: Collection[str]) -> Iterator[Record]:
 def read_lists(path: Path, *, several: bool) -> dict[str, list[str]]:
     """The filled cells of each column, in a file whose columns may have any names and lengths."""
     lines = read_lines(path)
-    opening = _opening(path, lines)
-    named = [line for line in opening if all(map(_is_name, line.filled))]
-    wide = [line for line in named if several and len(line.filled) > 1]
-    if not named:
-        raise DataError(f"{path}: no header was found; name each column in at most {MAX_NAME_WORDS} words")
-    header = min(wide or named, key=lambda line: (line.number, -len(line.cells)))
-    if len(header.filled) == 1:
-        _refuse_possible_title(path, header, opening)
+    header = _header_of_lists(path, _opening(path, lines), several=several)
     lists: dict[str, list[str]] = {label_key(name): [] for name in header.filled}
     for record in _rows(path, lines, header, short_rows=True):
         for name in record.cells:
@@ -88,19 +81,30 @@ def _opening(path: Path, lines: list[str]) -> list[_Line]:
     raise DataError(f"{path} has no header and no rows")
 
 
-def _is_name(cell: str) -> bool:
-    """Tells a column's name from a title, a comment or Excel's `sep=;`."""
-    return len(cell.split()) <= MAX_NAME_WORDS and not set(cell) & set("#:=")
+def _header_of_lists(path: Path, opening: list[_Line], *, several: bool) -> _Line:
+    """With no names to look for, only its shape tells the header from a title, a comment or `sep=;`."""
+    plain = [line for line in opening if not set("".join(line.cells)) & set("#:=")]
+    wide = [line for line in plain if several and len(line.filled) > 1]
+    short = [line for line in plain if all(len(cell.split()) <= MAX_NAME_WORDS for cell in line.filled)]
+    if not wide and not short:
+        raise DataError(f"{path}: no header was found; name the column in at most {MAX_NAME_WORDS} words")
+    header = min(wide or short, key=lambda line: (line.number, -len(line.cells)))
 
-
-def _refuse_possible_title(path: Path, header: _Line, opening: list[_Line]) -> None:
-    """In a single column, a short title that stands apart looks just like a header over an empty row."""
-    below = sorted({line.number for line in opening if line.number > header.number})
-    if len(below) > 1 and below[0] > header.number + 1 and below[1] == below[0] + 1:
+    # Either mistake would lose an entry, or gain one, without a sign.
+    used = {line.number for line in opening if not line.filled[0].startswith(("#", "sep="))}
+    if not wide and header.number - 1 in used:
+        raise DataError(
+            f"{path}:{header.number - 1}: this line may be a title or the header; remove it if it is a "
+            f"title, or else make it a plain name of at most {MAX_NAME_WORDS} words"
+        )
+    below = sorted(number for number in used if number > header.number)
+    stands_apart = len(below) > 1 and below[0] > header.number + 1 and below[1] == below[0] + 1
+    if stands_apart and (not wide or any(len(name.split()) > 1 for name in header.filled)):
         raise DataError(
             f"{path}:{header.number}: this line may be a title or the header; "
             "remove it if it is a title, or else the empty row below it"
         )
+    return header
 
 
 def _rows(path: Path, lines: list[str], header: _Line, *, short_rows: bool) -> Iterator[Record]:
@@ -115,8 +119,8 @@ def _rows(path: Path, lines: list[str], header: _Line, *, short_rows: bool) -> I
             continue
         if "".join(cells[width:]).strip() or (len(cells) < width and not short_rows):
             raise DataError(
-                f"{place}: the row has {len(cells)} cells, but the header on line {header.number} has {width}; "
-                f"fill every column, and put text that holds {header.delimiter!r} in double quotes"
+                f"{place}: the row has {len(cells)} cells, but the header on line {header.number} has "
+                f"{width}; fill every column, and put text that holds {header.delimiter!r} in double quotes"
             )
         yield Record(place, {key: cell for key, cell in zip(keys, cells, strict=False) if key})
 

@@ -22,7 +22,7 @@ class HubFile:
 
 
 def fetch(file: HubFile, otherwise: str) -> tuple[Path, str]:
-    """The file's path in the hub cache, and its commit. `otherwise` tells the user how to do without the hub."""
+    """The file's path in the hub cache, and its commit. `otherwise` says how to do without the hub."""
     try:
         path = Path(_download(file))
     except (

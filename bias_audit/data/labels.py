@@ -1,14 +1,21 @@
 """The one spelling of labels and column names."""
 
 import re
-import unicodedata
+from decimal import Decimal
+from unicodedata import normalize
 
-_WHOLE_NUMBER = re.compile(r"(-?[0-9]+)(?:\.0+|,00?)")
+# Not `1,000`, which may be a thousand, nor `12e5`, which may be a code.
+_FLOAT = re.compile(r"-?[0-9]{1,30}(\.0+|,00?|(\.[0-9]+)?[eE]\+[0-9]{1,2})")
 
 
 def label_key(text: str) -> str:
     """`Native American` as `native_american` and `1.0` as `1`: the form in which labels are compared."""
-    folded = unicodedata.normalize("NFC", unicodedata.normalize("NFD", text).casefold())
-    key = "_".join(folded.split())
-    whole = _WHOLE_NUMBER.fullmatch(key)
-    return whole[1] if whole else key
+    folded = normalize("NFC", normalize("NFKD", text).casefold())
+    return whole_number("_".join(folded.split()))
+
+
+def whole_number(text: str) -> str:
+    """Undo the export of an integer as a float: `12.0` and `1.2e+01` are `12`. Other text stays as it is."""
+    if _FLOAT.fullmatch(text) and (number := Decimal(text.replace(",", "."))) == int(number):
+        return str(int(number))
+    return text

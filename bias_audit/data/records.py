@@ -58,12 +58,13 @@ class Record:
 
 
 def tidy(text: str, place: str) -> str:
-    """Text without the differences that editors and operating systems add: edges, line ends, accents' form."""
+    """Text without the unseen differences that editors and operating systems add."""
     if len(text) > MAX_CELL_CHARACTERS:
         raise DataError(f"{place}: a value has over {MAX_CELL_CHARACTERS:,} characters; cut it into rows")
     if _SURROGATE.search(text):
         raise DataError(f"{place}: a value holds half of a Unicode surrogate pair; remove it")
-    return unicodedata.normalize("NFC", text.strip().replace("\r\n", "\n").replace("\r", "\n"))
+    plain = text.strip().replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
+    return unicodedata.normalize("NFC", plain)
 
 
 def column_keys(names: Iterable[str], place: str) -> list[str]:

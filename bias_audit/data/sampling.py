@@ -1,4 +1,4 @@
-"""Samples and splits that depend on the seed and the rows' names alone: not on their order, nor on a library."""
+"""Samples and splits that depend on the seed and the rows' names, not on their order or a library."""
 
 import hashlib
 import math
@@ -41,7 +41,7 @@ def sample(rows: pd.DataFrame, limit: int | None, seed: int, by: str | None = "l
 
 
 def split(rows: pd.DataFrame, test_size: float, seed: int, by: str | None = "label") -> npt.NDArray[np.bool_]:
-    """Which rows are for testing: whole clusters, near `test_size` of each value of `by`, each on both sides."""
+    """The test rows: whole clusters, near `test_size` of each value of `by`, each on both sides."""
     names = rows["cluster"].tolist()
     counts: defaultdict[str, dict[str, int]] = defaultdict(dict)
     for (name, label), count in Counter(zip(names, _labels(rows, by), strict=True)).items():
@@ -122,8 +122,8 @@ def _put_labels_on_both_sides(test: set[str], clusters: _Clusters, holders: Mapp
         name = min((name for name in holders[label] if name not in moved), key=harm, default=None)
         if name is None:
             raise DataError(
-                f"the group '{label}' shares its few clusters with other small groups, and no split was found "
-                "with each group on both sides; add rows in new clusters"
+                f"the group '{label}' shares its few clusters with other small groups, and no split was "
+                "found with each group on both sides; add rows in new clusters"
             )
         for other in sorted(clusters[name]):
             tested[other] += step(name)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from bias_audit.data.labels import label_key
+from bias_audit.data.labels import label_key, whole_number
 from bias_audit.data.records import Record, near_miss
 from bias_audit.data.source import open_source, set_of
 from bias_audit.errors import DataError
@@ -25,7 +25,7 @@ class Table:
     rows: pd.DataFrame = field(repr=False)
     """`id`, `cluster` and one column a role, sorted by id."""
     origin: dict[str, str | int]
-    """For the report: `source`, `rows_read`, `rows_filtered_out`; perhaps `split`, `hub_repo`, `hub_commit`."""
+    """For reports: `source`, `rows_read`, `rows_filtered_out`; maybe `split`, `hub_repo`, `hub_commit`."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,7 +64,7 @@ def read_table(
     if read:
         where.refuse_unmatched(data.source)
     if not rows:
-        raise DataError(f"{data.source} has no rows" + (" that the audit selects; widen it" if read else ""))
+        raise DataError(f"{data.source} has no rows" + (" left after filtering" if read else ""))
     frame = pd.DataFrame(_numbered(rows)).sort_values("id", ignore_index=True)
     return Table(frame, {**source.origin, "rows_read": read, "rows_filtered_out": read - len(rows)})
 
@@ -79,8 +79,11 @@ class _Where:
 
     def keeps(self, record: Record) -> bool:
         values = {column: label_key(record.string(column)) for column in self.columns}
-        for column, value in values.items():
+        for column, wanted in self._wanted:
+            value = values[column]
             self._met[column].add(value)
+            if value not in wanted and (bare := value.strip(".,;:!'\"")) in wanted:
+                raise record.error(f"'{column}' is '{bare}' but for its punctuation; correct the cell")
         return all(values[column] in wanted for column, wanted in self._wanted)
 
     def refuse_unmatched(self, source: Path | str) -> None:
@@ -91,7 +94,7 @@ class _Where:
 
 
 def _given_id(record: Record, column: str, places: dict[str, str]) -> str:
-    name = record.filled(column)
+    name = whole_number(record.filled(column))
     if len(name) > MAX_ID_CHARACTERS or len(name.split()) > 2:
         raise record.error(f"'{column}' looks like text, but ids appear in reports; choose another `id`")
     if name in places:
@@ -105,7 +108,7 @@ def _digest(value: str | tuple[str, ...] | None) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
-def _numbered(rows: list[_Row]) -> Iterator[Roles]:
+def _numbered(rows: list[_Row]) -> Iterator[dict[str, object]]:
     """Repeats of one text get `-2`, `-3`, ... by their content, so that the file's order does not matter."""
     seen: Counter[str] = Counter()
     for row in sorted(rows, key=lambda row: (row.name, row.cluster, ascii(row.roles))):

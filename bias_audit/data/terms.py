@@ -13,14 +13,15 @@ _OTHER_FORMATS = (".json", ".jsonl", ".yaml", ".yml")
 
 
 def read_terms(given: Path | Sequence[str]) -> list[str]:
-    """Each distinct term, trimmed, in the order given: inline, one a line, or a one-column CSV with a header."""
+    """Each distinct term, trimmed, in its given order: inline, one a line, or a CSV column with a header."""
     if not isinstance(given, Path):
         return _distinct(given, "the term list")
     if format_of(given) in ("csv", "tsv"):
         lists = read_lists(given, several=False)
         if len(lists) > 1:
             raise DataError(f"{given} has {len(lists)} columns, but a term list has one; remove the others")
-        return _distinct(*lists.values(), place=str(given))
+        (terms,) = lists.values()
+        return _distinct(terms, str(given))
     lines = read_lines(given)
     if given.suffix.casefold() in _OTHER_FORMATS:
         raise DataError(f"{given}: a term list is plain text or CSV; write one term a line in a .txt file")
@@ -39,6 +40,10 @@ def read_word_groups(given: Path | Mapping[str, Sequence[str]]) -> dict[str, lis
 
 
 def _distinct(entries: Iterable[str], place: str) -> list[str]:
-    if terms := [term for term in dict.fromkeys(tidy(entry, place) for entry in entries) if term]:
-        return terms
-    raise DataError(f"{place} is empty; give it at least one entry")
+    terms = [term for term in dict.fromkeys(tidy(entry, place) for entry in entries) if term]
+    if not terms:
+        raise DataError(f"{place} is empty; give it at least one entry")
+    for position, term in enumerate(terms, 1):
+        if "\n" in term or term.startswith("```"):
+            raise DataError(f"{place}: entry {position} holds a line break or a code fence; remove it")
+    return terms

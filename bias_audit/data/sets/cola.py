@@ -1,5 +1,6 @@
 """The Corpus of Linguistic Acceptability: label 1 is acceptable, 0 is not."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from bias_audit.data.text import read_lines
 from bias_audit.errors import DataError
 
 _COLUMNS = ("source", "label", "mark", "sentence")
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
 def _read(paths: Sequence[Path], split: str) -> Iterator[Record]:
@@ -22,16 +24,21 @@ def _read(paths: Sequence[Path], split: str) -> Iterator[Record]:
 
 
 def _read_native(path: Path) -> Iterator[Record]:
-    """No header and no quoting, so this is not the TSV that spreadsheets write."""
+    """No header, and quotes are part of a sentence unless a spreadsheet has put them around a cell."""
     for number, line in enumerate(read_lines(path), 1):
         if not line.strip():
             continue
-        cells = line.rstrip().split("\t")
+        cells = [_unquoted(cell) for cell in line.rstrip().split("\t")]
         if len(cells) != len(_COLUMNS):
             raise DataError(
                 f"{path}:{number}: a CoLA line has four parts between tabs: {', '.join(_COLUMNS)}"
             )
         yield Record(f"{path}:{number}", dict(zip(_COLUMNS, cells, strict=True)))
+
+
+def _unquoted(cell: str) -> str:
+    quoted = _QUOTED.fullmatch(cell)
+    return quoted[1].replace('""', '"') if quoted else cell
 
 
 SET = DataSet(
