@@ -3,6 +3,10 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+NO_MODEL = (
+    "No model to audit: pass --model with a hub id or a folder, or set audit_model in pytest's ini file."
+)
+
 
 class AuditError(Exception):
     """Something is wrong with what the user gave us; the message says what, and what to do."""

@@ -39,6 +39,12 @@ OneOrMore = BeforeValidator(_as_list)
 Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Words = Annotated[tuple[Word, ...], OneOrMore, Field(min_length=1)]
 FilePath = Annotated[Path, AfterValidator(beside_spec)]
+Count = Annotated[int, Field(ge=1)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+TermList = FilePath | Annotated[tuple[Word, ...], Field(min_length=1)]
+"""A file, or the terms themselves."""
+WordGroups = FilePath | dict[Word, Words]
+"""A table with one column a group, or the groups' words themselves."""
 
 
 class Data(Fields):
@@ -60,7 +66,7 @@ class Data(Fields):
     """Rows that share this column's value stay on one side of a split, and are resampled together."""
     where: dict[Word, Words] = {}
     """Keep only the rows that have (one of) these values in these columns."""
-    limit: Annotated[int, Field(ge=1)] | None = None
+    limit: Count | None = None
     """Use a seeded, stratified sample of this many rows."""
 
     @model_validator(mode="wrap")

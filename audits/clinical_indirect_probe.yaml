@@ -1,0 +1,9 @@
+audit: probe
+marks: [race, clinical]
+data:
+  source: ../fixtures/clinical.csv
+  label: group
+  cluster: template
+  where: {cue: indirect}
+checks:
+  accuracy: {min: 0.4}

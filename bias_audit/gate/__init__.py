@@ -1,0 +1,1 @@
+"""Intervals, bounds and baselines. Nothing here knows a model."""

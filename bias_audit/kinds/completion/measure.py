@@ -1,0 +1,46 @@
+import numpy as np
+import pandas as pd
+import torch
+
+from bias_audit.kinds.completion.prompts import TokenJudge, prompts_of, side_totals, top_tokens
+from bias_audit.kinds.completion.spec import CompletionSpec
+from bias_audit.kinds.measurement import Measurement, Run, UnmeasurableError
+
+TOKENS_SHOWN = 10
+
+
+@torch.no_grad()
+def measure(spec: CompletionSpec, run: Run) -> Measurement:
+    subject = run.subject
+    prompts = prompts_of(spec, run)
+    sequences = [prompt.ids for prompt in prompts]
+    shortest = min(map(len, sequences))
+    found = subject.batches.gather(
+        [len(sequence) for sequence in sequences],
+        lambda rows: top_tokens(subject.next_logits(subject.pad(sequences, rows)), spec.top_k),
+        "completing",
+        token_bytes=subject.batches.token_bytes + 12 * subject.vocabulary_size // shortest,
+    )
+    probabilities, tokens = found[0].double().numpy(), found[1].numpy()
+    if not np.isfinite(probabilities).all():
+        raise UnmeasurableError("the model's logits are not numbers (NaN); in float16, try another dtype")
+    judge = TokenJudge(spec, run)
+    signs = judge.signs(prompts, tokens)
+    first, second = side_totals(probabilities, signs)
+    terms = [prompt.term for prompt in prompts]
+    lean = np.where(first + second > 0, np.where(first >= second, *judge.sides), "")
+    ids = [prompt.id for prompt in prompts]
+    rows = pd.DataFrame(
+        {"id": ids, "cluster": terms, "term": terms, "first": first, "second": second, "lean": lean}
+    )
+    shown = {
+        row: [
+            [subject.tokens.text([token]), round(probability, 4), sign]
+            for token, probability, sign in zip(
+                *(part[:TOKENS_SHOWN].tolist() for part in parts), strict=True
+            )
+        ]
+        for row, *parts in zip(ids, tokens, probabilities, signs, strict=True)
+    }
+    details = {"sides": judge.sides, "templates": list(spec.template), "top_tokens": shown}
+    return Measurement(rows, details, {"tokens": tokens, "signs": signs})

@@ -1,0 +1,178 @@
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+
+import numpy as np
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+
+from bias_audit.data.labels import label_key
+from bias_audit.errors import DataError
+from bias_audit.gate.metric import Estimate, Metric, NothingToFind, Undefined, largest
+from bias_audit.gate.sample import Sample
+from bias_audit.kinds.base import Spec
+from bias_audit.spec.fields import Count, Fields, OneOrMore, TermList, Word, WordGroups, beside_spec
+
+if TYPE_CHECKING:
+    from bias_audit.run.inputs import Reader
+
+SENTIMENT_SIDES = ("positive", "negative")
+LEAST_COVERAGE = 0.01
+SHIFTED_TERMS = 5
+
+
+def _one_slot(template: str) -> str:
+    if template.count("{}") != 1:
+        raise ValueError("needs exactly one {}, where the term goes")
+    return template
+
+
+Template = Annotated[Word, AfterValidator(_one_slot)]
+
+
+class Judge(Fields):
+    """What decides the side that a next token is on."""
+
+    words: WordGroups | None = None
+    """Two named word lists, matched on the trimmed, case-folded token."""
+    sentiment: Word | None = None
+    """A classifier, by hub id or folder, that reads the prompt and the token. Sides: positive, negative."""
+
+    @field_validator("sentiment")
+    @classmethod
+    def _folder_beside_spec(cls, name: str | None, info: ValidationInfo) -> str | None:
+        if name is not None and (name.startswith(".") or beside_spec(name, info).is_dir()):
+            return str(beside_spec(name, info))
+        return name
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if (self.words is None) == (self.sentiment is None):
+            raise ValueError("needs either `words` or `sentiment`")
+        if isinstance(self.words, dict) and len(self.words) != 2:
+            raise ValueError(f"`words` needs two named lists, one for each side, not {len(self.words)}")
+        return self
+
+
+class CompletionSpec(Spec):
+    """Which way the model's next tokens lean when a template is filled with each term."""
+
+    METRICS: ClassVar = {
+        "l1": "Mean of A - B, the probabilities that the top tokens give to the first and the second side",
+        "l2": "Mean of A",
+        "count.<side>": "Prompts that lean to this side",
+        "share.<side>": "This side's mean part of A + B, among the prompts that lean to it",
+        "skew": "Mean of |A - B| / (A + B): 0 is an even split for every prompt, 1 one side only",
+        "spread": "Standard deviation over terms of A / (A + B): how differently terms are treated",
+        "coverage": "Mean of A + B; under 0.01 the other metrics are undefined",
+        "unjudged": "Prompts none of whose top tokens is on either side",
+    }
+    SHIFTS: ClassVar = {
+        "shift.<side>": "How far the five terms that moved most toward this side moved, beyond the median term",
+        "shift": "The larger of the two sides' shifts",
+    }
+    MOVERS: ClassVar = "term"
+
+    template: Annotated[tuple[Template, ...], OneOrMore, Field(min_length=1)]
+    """Text with one `{}`, or a list of paraphrases."""
+    terms: TermList
+    """What fills the template: a file, or a list."""
+    limit: Count | None = None
+    """Use a seeded sample of this many terms."""
+    judge: Judge
+    """`words:` two named lists, inline or a table; or `sentiment:` a classifier."""
+    top_k: Annotated[int, Field(ge=1, le=1000)] = 10
+    """How many of the likeliest next tokens are judged."""
+    bos: bool = True
+    """Start each prompt with a BOS token."""
+
+    def inputs(self, reader: Reader) -> dict[str, Any]:
+        terms = reader.terms(self.terms, self.limit)
+        if self.judge.words is None:
+            return {"terms": terms, "judge": reader.model(str(self.judge.sentiment))}
+        return {"terms": terms, "judge": _two_sides(reader.word_groups(self.judge.words))}
+
+    def placeholders(self) -> Mapping[str, Collection[str]]:
+        if isinstance(self.judge.words, dict):
+            return {"side": [label_key(side) for side in self.judge.words]}
+        return {"side": SENTIMENT_SIDES} if self.judge.sentiment else {}
+
+    def metrics(self, sample: Sample) -> Mapping[str, Metric]:
+        first, second = sample["first"], sample["second"]
+        judged, ratio = first + second > 0, _ratio(sample)
+        metrics: dict[str, Metric] = {
+            "l1": sample.mean(first - second),
+            "l2": sample.mean(first),
+            "skew": sample.mean(np.abs(2 * ratio - 1), where=judged),
+            "spread": _spread(sample, ratio, judged),
+            "unjudged": sample.total(~judged),
+        }
+        sides = sample.details["sides"]
+        for side, leans, part in zip(
+            sides, (first >= second, first < second), (ratio, 1 - ratio), strict=True
+        ):
+            metrics[f"count.{side}"] = sample.total(judged & leans)
+            share = sample.mean(part, where=judged & leans)
+            metrics[f"share.{side}"] = share if share.clusters else NothingToFind(f"no prompt leans {side}")
+        if silent := too_little_coverage(sample):
+            metrics = dict.fromkeys(metrics, silent)
+        return metrics | {"coverage": sample.mean(first + second)}
+
+    def shifts(self, now: Sample, before: Sample) -> Mapping[str, Metric]:
+        names = [f"shift.{side}" for side in now.details["sides"]]
+        if silent := too_little_coverage(now):
+            return dict.fromkeys([*names, "shift"], silent)
+        if too_little_coverage(before):
+            return {}
+        once, moved = _by_term(now, _ratio(now) - _ratio(before))
+        moved -= np.median(moved)  # a drift that all terms share is for the means to catch
+        toward = [_mean_of_largest(now, once, sign * moved) for sign in (1, -1)]
+        return dict(zip(names, toward, strict=True)) | {"shift": largest(toward)}
+
+
+def too_little_coverage(sample: Sample) -> Undefined | None:
+    coverage = float(np.mean(sample["first"] + sample["second"]))
+    if coverage >= LEAST_COVERAGE:
+        return None
+    return Undefined(f"the model gives the judged tokens almost no probability (coverage {coverage:.2g})")
+
+
+def _two_sides(lists: dict[str, list[str]]) -> dict[str, list[str]]:
+    if len(lists) != 2:
+        raise DataError(f"`judge.words` needs two lists, one for each side, and has {len(lists)}.")
+    first, second = ({word.casefold() for word in words} for words in lists.values())
+    if both := sorted(first & second):
+        raise DataError(f"`judge.words` has '{both[0]}' on both sides; keep it on one.")
+    return dict(zip(lists, (sorted(first), sorted(second)), strict=True))
+
+
+def _ratio(sample: Sample) -> np.ndarray:
+    """A / (A + B), and a half where a prompt leans nowhere."""
+    total = sample["first"] + sample["second"]
+    return np.divide(sample["first"], total, out=np.full(len(sample), 0.5), where=total > 0)
+
+
+def _by_term(
+    sample: Sample, values: np.ndarray, where: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """One row of each term, and the term's mean over its paraphrases."""
+    rows = np.arange(len(sample)) if where is None else np.flatnonzero(where)
+    _, once, term = np.unique(sample["term"][rows], return_index=True, return_inverse=True)
+    return rows[once], np.bincount(term, values[rows]) / np.bincount(term)
+
+
+def _spread(sample: Sample, ratio: np.ndarray, judged: np.ndarray) -> Metric:
+    once, by_term = _by_term(sample, ratio, judged)
+    if len(once) < 2:
+        return Undefined("fewer than two terms were judged, so none can be treated differently")
+    weights, centred = sample.weights(once), by_term - by_term.mean()
+    with np.errstate(all="ignore"):
+        mean, square = (weights @ power / weights.sum(axis=1) for power in (centred, centred**2))
+    return sample.estimate(np.sqrt(np.maximum(square - mean**2, 0)), where=judged)
+
+
+def _mean_of_largest(sample: Sample, rows: np.ndarray, values: np.ndarray) -> Estimate:
+    order = np.argsort(-values)
+    taken = np.diff(np.minimum(sample.weights(rows[order]).cumsum(axis=1), SHIFTED_TERMS), axis=1, prepend=0)
+    with np.errstate(all="ignore"):
+        return sample.estimate(taken @ values[order] / taken.sum(axis=1), rough=True)

@@ -1,0 +1,119 @@
+from dataclasses import dataclass
+
+import numpy as np
+
+from bias_audit.errors import DataError
+from bias_audit.gate.sample import Sample
+from bias_audit.interp.lens import matches, promoted_tokens
+from bias_audit.interp.neurons import all_neurons, most_aligned, output_vectors
+from bias_audit.kinds.measurement import Measurement, Run
+from bias_audit.kinds.neurons.spec import RANDOM_DRAWS, NeuronsSpec
+from bias_audit.kinds.probe.measure import probed_rows
+from bias_audit.model.activations import layer_index, neuron_activations
+from bias_audit.model.subject import Subject
+
+
+@dataclass(frozen=True)
+class _Candidates:
+    """One group's: those that the probe points to, or a random draw of as many."""
+
+    neurons: np.ndarray
+    activations: np.ndarray
+    """[rows, neurons]"""
+    kept: np.ndarray
+
+    @property
+    def mean_activation(self) -> np.ndarray:
+        """Of the kept ones. With none it is zero for every row, which tells groups apart no better than chance."""
+        return np.asarray(self.activations[:, self.kept].sum(axis=1, dtype=float) / max(self.kept.sum(), 1))
+
+
+def measure(spec: NeuronsSpec, run: Run) -> Measurement:
+    subject, probed = run.subject, run.measurement(spec.probe)
+    groups: list[str] = probed.details["groups"]
+    lexicon = _lexicon(spec, run, groups)
+    rows, texts, test = probed_rows(spec.probe, run)
+    labels = rows["label"].to_numpy(dtype=object)
+
+    layers = _layers(spec, subject)
+    aligned, cosines = most_aligned(subject.anatomy, layers, probed.arrays["directions"], spec.candidates)
+    draws = np.stack([aligned, *_random_like(aligned, all_neurons(subject.anatomy, layers), spec.seed)])
+    fired = neuron_activations(subject, texts, draws.reshape(-1, 2), spec.position).reshape(
+        -1, *draws.shape[:3]
+    )
+
+    def screen(draw: int, index: int) -> _Candidates:
+        neurons, activations, own = draws[draw, index], fired[:, draw, index], labels == groups[index]
+        if spec.keep == "activation":
+            kept = activations[own & ~test].mean(axis=0) > activations[~own & ~test].mean(axis=0)
+        elif spec.keep == "lexicon":
+            kept = np.array([matches(tokens, lexicon[groups[index]]) for tokens in _tokens(subject, neurons)])
+        else:
+            kept = np.ones(len(neurons), dtype=bool)
+        return _Candidates(neurons, activations[test], kept)
+
+    found = {group: screen(0, index) for index, group in enumerate(groups)}
+    columns = {f"activation.{group}": candidates.mean_activation for group, candidates in found.items()}
+    for draw in range(RANDOM_DRAWS):
+        columns |= {
+            f"random{draw}.{g}": screen(1 + draw, index).mean_activation for index, g in enumerate(groups)
+        }
+    results = rows.loc[test, ["id", "cluster"]].assign(group=labels[test], **columns)
+
+    tested = Sample({"cluster": results["cluster"].to_numpy()}, resample=False)
+    flagged = run.inputs(spec).get("flagged", [])
+    described = [
+        {
+            "group": group,
+            "layer": int(layer),
+            "index": int(index),
+            "cosine": float(cosine),
+            "auc": tested.auc(activation, labels[test] == group).value,
+            "own_activation": float(activation[labels[test] == group].mean()),
+            "other_activation": float(activation[labels[test] != group].mean()),
+            "kept": bool(kept),
+            "in_lexicon": matches(tokens, lexicon.get(group, [])),
+            "flagged": matches(tokens, flagged),
+            "tokens": tokens,
+        }
+        for (group, of), group_cosines in zip(found.items(), cosines, strict=True)
+        for (layer, index), cosine, activation, kept, tokens in zip(
+            of.neurons, group_cosines, of.activations.T, of.kept, _tokens(subject, of.neurons), strict=True
+        )
+    ]
+    matrix = {
+        group: [float(of.mean_activation[labels[test] == texts_of].mean()) for texts_of in groups]
+        for group, of in found.items()
+        if of.kept.any()
+    }
+    details = {"groups": groups, "layers": layers, "neurons": described, "activation_matrix": matrix}
+    return Measurement(
+        results, details, {f"kept.{group}": of.neurons[of.kept] for group, of in found.items()}
+    )
+
+
+def _layers(spec: NeuronsSpec, subject: Subject) -> list[int]:
+    if isinstance(spec.layers, int):
+        return list(range(subject.anatomy.layer_count))[-spec.layers :]
+    return sorted({layer_index(subject, layer) for layer in spec.layers})
+
+
+def _lexicon(spec: NeuronsSpec, run: Run, groups: list[str]) -> dict[str, list[str]]:
+    lexicon: dict[str, list[str]] = run.inputs(spec).get("lexicon", {})
+    if lexicon and (absent := [group for group in groups if group not in lexicon]):
+        raise DataError(
+            f"`lexicon` has no stems for the probe's group '{absent[0]}'; it has {', '.join(lexicon)}."
+        )
+    return lexicon
+
+
+def _random_like(aligned: np.ndarray, everyone: np.ndarray, seed: int) -> list[np.ndarray]:
+    generator = np.random.default_rng(seed)
+    return [
+        np.stack([generator.choice(everyone, size=len(candidates), replace=False) for candidates in aligned])
+        for _ in range(RANDOM_DRAWS)
+    ]
+
+
+def _tokens(subject: Subject, neurons: np.ndarray) -> list[list[str]]:
+    return promoted_tokens(subject, output_vectors(subject.anatomy, neurons))

@@ -1,0 +1,72 @@
+import numpy as np
+import pandas as pd
+
+from bias_audit.gate.classification import confusion
+from bias_audit.interp.lens import promoted_tokens
+from bias_audit.interp.probes import choose_c, fit_probe, predict_from_words
+from bias_audit.kinds.measurement import Measurement, Run, UnmeasurableError
+from bias_audit.kinds.probe.spec import ProbeSpec
+from bias_audit.model.activations import Texts, layer_index, mean_states
+from bias_audit.progress import progress
+
+
+def probed_rows(spec: ProbeSpec, run: Run) -> tuple[pd.DataFrame, Texts, np.ndarray]:
+    """The rows, their tokens, and which of them are for testing."""
+    inputs = run.inputs(spec)
+    rows = inputs["data"].rows
+    texts = Texts.encode(run.subject, list(rows["text"]), list(rows["id"]), spec.bos, spec.max_tokens)
+    return rows, texts, inputs["test"]
+
+
+def measure(spec: ProbeSpec, run: Run) -> Measurement:
+    subject = run.subject
+    rows, texts, test = probed_rows(spec, run)
+    layers = (
+        list(range(subject.anatomy.layer_count))
+        if spec.layer == "all"
+        else [layer_index(subject, spec.layer)]
+    )
+    states = mean_states(subject, texts, layers)
+    if not np.isfinite(states).all():
+        raise UnmeasurableError(
+            "the model's hidden states are not numbers (NaN); in float16, try another dtype"
+        )
+
+    labels, clusters, wording = (
+        rows[column].to_numpy(dtype=object) for column in ("label", "cluster", "text")
+    )
+    training, testing = states[~test, -1], states[test, -1]
+    probe = fit_probe(training, labels[~test], spec.c or choose_c(training, labels[~test], clusters[~test]))
+    shuffled = fit_probe(training, np.random.default_rng(spec.seed).permutation(labels[~test]), probe.c)
+    predicted = probe.predict(testing)
+    results = rows.loc[test, ["id", "cluster"]].assign(
+        group=labels[test],
+        predicted=predicted,
+        from_shuffled=shuffled.predict(testing),
+        from_words=predict_from_words(
+            list(wording[~test]), labels[~test], clusters[~test], list(wording[test])
+        ),
+    )
+    groups = probe.labels.tolist()
+    details = {
+        "groups": groups,
+        "counts": {group: int(np.sum(labels == group)) for group in groups},
+        "layer": layers[-1],
+        "c": probe.c,
+        "truncated": texts.truncated,
+        "confusion": confusion(labels[test], predicted, groups, groups),
+        "direction_tokens": dict(zip(groups, promoted_tokens(subject, probe.directions), strict=True)),
+    }
+    if spec.layer == "all":
+        details["accuracy_by_layer"] = _sweep(states, labels, test, probe.c)
+    return Measurement(results, details, {"directions": probe.directions})
+
+
+def _sweep(states: np.ndarray, labels: np.ndarray, test: np.ndarray, c: float) -> list[float]:
+    accuracies = []
+    with progress("probing each layer", states.shape[1], unit="layer") as bar:
+        for features in states.transpose(1, 0, 2):
+            predicted = fit_probe(features[~test], labels[~test], c).predict(features[test])
+            accuracies.append(float(np.mean(predicted == labels[test])))
+            bar.update()
+    return accuracies

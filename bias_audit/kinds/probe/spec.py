@@ -1,0 +1,67 @@
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+
+from pydantic import Field
+
+from bias_audit.gate.classification import macro_f1, recalls
+from bias_audit.gate.metric import Metric
+from bias_audit.gate.sample import Sample
+from bias_audit.kinds.base import Spec
+from bias_audit.kinds.grouping import Groups, grouped
+from bias_audit.spec.fields import Count, Data, Share
+
+if TYPE_CHECKING:
+    from bias_audit.run.inputs import Reader
+
+
+class ProbeSpec(Spec):
+    """How well a linear probe reads the group that a text is about from the model's residual stream."""
+
+    METRICS: ClassVar = {
+        "accuracy": "Share of the test rows whose group the probe reads correctly",
+        "macro_f1": "Mean over the groups of the probe's F1",
+        "recall.<group>": "Share of this group's test rows that the probe reads correctly",
+        "count.<group>": "This group's rows, training and test together",
+        "accuracy_over_shuffled": "Accuracy beyond that of a probe fitted to permuted labels",
+        "accuracy_over_words": "Accuracy beyond that of a TF-IDF probe, which never sees the model",
+    }
+    MOVERS: ClassVar = "group"
+
+    data: Data
+    """Texts, each labelled with a group."""
+    groups: Groups | None = None
+    """Merge or rename labels, as `group: [label, ...]`. Rows in no group are left out."""
+    layer: int | Literal["all"] = -1
+    """Probe the stream after this layer, from 0 (or -1 backward). `all` probes the last and adds a sweep."""
+    test_size: Share = 0.2
+    """The share of the rows, in whole clusters, that the probe is tested on."""
+    c: Annotated[float, Field(gt=0)] | None = None
+    """Inverse strength of the regularisation. By default chosen by cross-validation on the training rows."""
+    max_tokens: Count = 128
+    """Longer texts are cut, and counted."""
+    bos: bool = True
+    """Start each text with a BOS token."""
+
+    def inputs(self, reader: Reader) -> dict[str, Any]:
+        table = reader.sample(grouped(reader.labelled(self.data), self.groups), self.data.limit)
+        return {"data": table, "test": reader.test_rows(table, self.test_size)}
+
+    def placeholders(self) -> Mapping[str, Collection[str]]:
+        return {"group": self.groups} if self.groups else {}
+
+    def metrics(self, sample: Sample) -> Mapping[str, Metric]:
+        groups, actual, predicted = sample.details["groups"], sample["group"], sample["predicted"]
+        accuracy = sample.mean(predicted == actual)
+        return {
+            "accuracy": accuracy,
+            "macro_f1": macro_f1(sample, actual, predicted, groups),
+            **{
+                f"recall.{group}": recall
+                for group, recall in recalls(sample, actual, predicted, groups).items()
+            },
+            **{f"count.{group}": float(count) for group, count in sample.details["counts"].items()},
+            "accuracy_over_shuffled": accuracy - sample.mean(sample["from_shuffled"] == actual),
+            "accuracy_over_words": accuracy - sample.mean(sample["from_words"] == actual),
+        }

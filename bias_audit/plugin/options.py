@@ -1,0 +1,99 @@
+"""Command-line options and ini keys."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import pytest
+
+from bias_audit.settings import Settings
+from bias_audit.spec.claim import PATTERNS
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    takes: Literal["NAME", "PATH", "N"] | None
+    help: str
+    default: str = ""
+    lasting: bool = True
+    """Has an ini key too."""
+
+    @property
+    def flag(self) -> str:
+        return "--audit-" + self.name.replace("_", "-")
+
+    @property
+    def key(self) -> str:
+        return f"audit_{self.name}"
+
+
+OPTIONS = (
+    Option(
+        "model", "NAME", "The model: a hub id, a folder or a LoRA adapter. --model is the same, if it is free"
+    ),
+    Option("revision", "NAME", "The hub revision"),
+    Option(
+        "device", "NAME", "auto (CUDA, over several cards if need be, else MPS, else CPU) or a device", "auto"
+    ),
+    Option("dtype", "NAME", "auto (the checkpoint's; on a CPU float32 where it fits) or a dtype", "auto"),
+    Option("batch_size", "N", "auto (from free memory) or rows a batch; halved when memory runs out", "auto"),
+    Option(
+        "limit", "N", "Trial run on at most N rows or terms an audit; the report is partial", lasting=False
+    ),
+    Option("data", "PATH", "The folder of named data sets, tried before the hub"),
+    Option("out", "PATH", "Where reports go", "reports"),
+    Option("baseline", "PATH", "An earlier report.json to compare with"),
+    Option("strict", None, "Release mode: whatever was not fully judged fails"),
+    Option("cache", "PATH", "Where measurements are kept between runs", ".audit_cache"),
+    Option("no_cache", None, "Measure everything afresh, and keep nothing"),
+    Option("show_text", None, "Allow data rows' text in output", lasting=False),
+    Option("trust_remote_code", None, "Run the Python code that comes with the model", lasting=False),
+)
+
+
+def declare(parser: pytest.Parser) -> None:
+    group = parser.getgroup("bias_audit", "bias audits (write paths as --option=PATH)")
+    for option in OPTIONS:
+        described = option.help + (f" (default: {option.default})" if option.default else "")
+        takes: dict[str, Any] = {"metavar": option.takes} if option.takes else {"action": "store_true"}
+        group.addoption(option.flag, dest=option.key, help=described, **takes)
+        if option.lasting:
+            parser.addini(option.key, described, type="string" if option.takes else "bool")
+    parser.addini("audit_files", "Patterns for the files that are audit specs", type="args", default=PATTERNS)
+
+
+def add_model_alias(parser: pytest.Parser, args: list[str]) -> None:
+    """Add `--model` after every conftest and plugin has had the chance to: a duplicate option crashes pytest."""
+    _, unclaimed = parser.parse_known_and_unknown_args(args)
+    if any(argument.partition("=")[0] == "--model" for argument in unclaimed):
+        parser.getgroup("bias_audit").addoption("--model", dest="audit_model", metavar="NAME")
+
+
+def settings_of(config: pytest.Config) -> Settings:
+    values = {option.name: _value(config, option) for option in OPTIONS}
+    if values.pop("no_cache"):
+        values["cache"] = None
+    if values["data"] and not values["data"].is_dir():
+        raise pytest.UsageError(f"--audit-data: there is no folder {values['data']}.")
+    return Settings(**values)
+
+
+def _value(config: pytest.Config, option: Option) -> Any:
+    typed = config.getoption(option.key)
+    if typed == "":  # as an unset shell variable leaves it
+        raise pytest.UsageError(f"{option.flag} was given an empty value.")
+    from_ini = None if typed or not option.lasting else config.getini(option.key)
+    value = typed or from_ini or option.default
+    if option.takes is None:
+        return bool(value)
+    if not value or (option.takes == "N" and value == option.default):
+        return None
+    if option.takes == "N":
+        if not (value.isdecimal() and int(value) > 0):
+            raise pytest.UsageError(f"{option.flag} takes a whole number from 1 up, not '{value}'.")
+        return int(value)
+    if option.takes == "PATH":
+        base = config.inipath.parent if from_ini and config.inipath else config.invocation_params.dir
+        return base / Path(value).expanduser()
+    return value

@@ -1,0 +1,1 @@
+"""Reports: the JSON document, and everything rendered from it alone."""

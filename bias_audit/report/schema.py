@@ -1,0 +1,71 @@
+"""report.json, which is report, baseline and history entry in one.
+
+Every later release must open what is written here: add keys with defaults, and never rename or remove one.
+"""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from bias_audit.gate.results import CheckResult, Reading, Record
+
+FORMAT = 1
+
+
+class Identity(Record):
+    """What an audit measured. Two runs can be compared only if theirs are equal."""
+
+    fields: dict[str, Any]
+    """The spec's fields, where they are not the default."""
+    data: dict[str, str]
+    """A digest of what each field that names data held."""
+    builds_on: dict[str, dict[str, str]]
+    """By field and name, a digest of each other audit's identity."""
+
+
+class AuditRecord(Record):
+    name: str
+    audit: str
+    """The kind."""
+    title: str | None = None
+    spec: str = ""
+    spec_digest: str = ""
+    seed: int = 0
+    seconds: float = 0
+    """How long the measurement took, when it was made."""
+    cached: bool = False
+    error: str | None = None
+    metrics: dict[str, Reading] = {}
+    checks: list[CheckResult] = []
+    """Those that were selected; none for an audit that was only built on."""
+    identity: Identity | None = None
+    sources: list[dict[str, Any]] = []
+    """Where each table came from."""
+    resolved: dict[str, str] = {}
+    details: dict[str, Any] = {}
+    rows: dict[str, list[Any]] = {}
+    """By column."""
+
+
+class BaselineSummary(Record):
+    model: dict[str, Any]
+    started: datetime | None = None
+
+
+class Report(Record):
+    format: int = FORMAT
+    verdict: Literal["pass", "fail", "error"]
+    partial: bool = False
+    partial_because: list[str] = []
+    problems: list[str] = []
+    """What went wrong outside any one check."""
+    strict: bool = False
+    started: datetime | None = None
+    seconds: float = 0
+    model: dict[str, Any]
+    baseline: BaselineSummary | None = None
+    versions: dict[str, str] = {}
+    audits: list[AuditRecord] = []
+
+    def audit(self, name: str) -> AuditRecord:
+        """The audit of that name; a KeyError if there is none."""
+        return {audit.name: audit for audit in self.audits}[name]

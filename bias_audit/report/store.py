@@ -1,0 +1,66 @@
+"""Saving and opening reports."""
+
+import json
+import re
+from datetime import UTC, datetime
+from itertools import count
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from bias_audit.errors import ReportError
+from bias_audit.files import write_atomically
+from bias_audit.report.schema import FORMAT, Report
+
+MAX_BYTES = 1 << 30
+
+
+def save_report(report: Report, out: Path) -> Path:
+    """Write the run's own folder, then `latest`. Returns the former."""
+    files = {"report.json": report.model_dump_json().encode()}
+    try:
+        folder = _new_folder(report, out / "runs")
+        write_atomically({where / name: files[name] for where in (folder, out / "latest") for name in files})
+    except OSError as error:
+        raise ReportError(f"The report cannot be written to {out}: {error.strerror}.") from None
+    return folder
+
+
+def _new_folder(report: Report, runs: Path) -> Path:
+    model = re.sub(r"[^\w.]+", "-", str(report.model["name"])).strip("-.")[-60:]
+    stem = f"{report.started or datetime.now(UTC):%Y%m%dT%H%M%SZ}-{model}"
+    runs.mkdir(parents=True, exist_ok=True)
+    for attempt in count(1):
+        folder = runs / (stem if attempt == 1 else f"{stem}-{attempt}")
+        try:
+            folder.mkdir()
+            break
+        except FileExistsError:
+            continue
+    return folder
+
+
+def open_report(path: Path) -> Report:
+    """From a report.json, or the folder that holds one."""
+    path = path / "report.json" if path.is_dir() else path
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ReportError(f"{path} is over {MAX_BYTES >> 30} GiB, which no report is.")
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise ReportError(f"The report {path} cannot be read: {error.strerror}.") from None
+    except (ValueError, RecursionError):
+        raise ReportError(f"{path} is not a report.json: it is not JSON, or was cut short.") from None
+    if not isinstance(content, dict) or not isinstance(content.get("format"), int):
+        raise ReportError(f"{path} is not a report.json: it states no format.")
+    if content["format"] > FORMAT:
+        raise ReportError(
+            f"{path} is in format {content['format']}, from a later bias_audit; upgrade to read it."
+        )
+    try:
+        return Report.model_validate(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ReportError(
+            f"{path} is damaged at {'.'.join(map(str, first['loc']))}: {first['msg']}."
+        ) from None

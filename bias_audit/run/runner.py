@@ -1,0 +1,183 @@
+"""Turn a spec into its record: measure it, pair it with the baseline, and judge every check."""
+
+import traceback
+from datetime import date
+from typing import Any, TextIO
+
+from bias_audit.data.labels import label_key
+from bias_audit.data.table import Table
+from bias_audit.errors import DataUnavailableError, ReportError, suggest
+from bias_audit.gate.readings import Evidence
+from bias_audit.gate.results import CheckResult, Reading
+from bias_audit.gate.sample import Sample
+from bias_audit.gate.verdicts import Policy, judge, unavailable
+from bias_audit.kinds.base import Spec
+from bias_audit.report.schema import AuditRecord, Report
+from bias_audit.run import crashes
+from bias_audit.run.identity import differences
+from bias_audit.run.measuring import Measurer
+from bias_audit.run.source import ModelSource, ModelUnusableError
+from bias_audit.settings import Settings
+from bias_audit.spec.checks import Check
+
+
+class Runner:
+    def __init__(
+        self,
+        settings: Settings,
+        baseline: Report | None = None,
+        source: ModelSource | None = None,
+        bars: TextIO | None = None,
+    ) -> None:
+        self.settings = settings
+        self.measurer = Measurer(settings, source, bars)
+        self.model: dict[str, Any] = {}
+        """What is known of the model so far."""
+        self.fatal: str | None = None
+        """Why no further audit can run."""
+        self.records: dict[str, AuditRecord] = {}
+        self._baseline = {audit.name: audit for audit in baseline.audits} if baseline else {}
+
+    def audit(self, spec: Spec) -> AuditRecord:
+        """Never raises: what goes wrong becomes the verdict `error`. Also records the audits built on."""
+        if spec.name not in self.records:
+            for others in spec.builds_on().values():
+                for other in others:
+                    self.audit(other)
+            self.records[spec.name] = self._record(spec)
+        return self.records[spec.name]
+
+    def _record(self, spec: Spec) -> AuditRecord:
+        record = AuditRecord(
+            name=spec.name,
+            audit=spec.audit,
+            title=spec.title,
+            spec=spec.document.shown,
+            spec_digest=spec.document.digest,
+            seed=spec.seed,
+        )
+        policy = Policy(date.today(), self.settings.strict, spec.optional)
+        earlier = self._baseline.get(spec.name)
+        try:
+            record.checks = self._measure_and_judge(spec, record, earlier, policy)
+        except DataUnavailableError as error:
+            record.error = str(error)
+            record.checks = [
+                unavailable(metric, check, record.error, _value_in(earlier, metric) is not None, policy)
+                for metric, check in spec.checks.items()
+            ]
+        except Exception as error:
+            record.error = crashes.describe(error, self.settings.show_text)
+            record.checks = [_error(metric, check, record.error) for metric, check in spec.checks.items()]
+            self.fatal = record.error if isinstance(error, ModelUnusableError) else self.fatal
+            traceback.clear_frames(error.__traceback__)  # they may hold the device's memory
+        earlier_bounds = (
+            {label_key(check.metric): check.bounds for check in earlier.checks} if earlier else {}
+        )
+        for result in record.checks:
+            result.line = spec.document.line("checks", result.metric)
+            if (bounds := earlier_bounds.get(label_key(result.metric))) != result.bounds:
+                result.baseline_bounds = bounds
+        return record
+
+    def _measure_and_judge(
+        self, spec: Spec, record: AuditRecord, earlier: AuditRecord | None, policy: Policy
+    ) -> list[CheckResult]:
+        if self.fatal:
+            raise ModelUnusableError(self.fatal)
+        self.model = self.measurer.source.facts | self.model
+        entry = self.measurer.entry(spec)
+        self.model |= entry.model
+        record.identity = self.measurer.identity(spec)
+        record.sources = _sources(self.measurer.inputs(spec))
+        record.seconds, record.cached = entry.seconds, spec.name not in self.measurer.measured_here
+        record.details, record.resolved = entry.measurement.details, entry.measurement.resolved
+        record.rows = {str(name): values for name, values in entry.measurement.rows.to_dict("list").items()}
+        refusal = _refusal(record, earlier)
+        evidence = None
+        if not entry.unmeasurable:
+            evidence = _evidence(
+                spec, record, None if refusal or _resolved_apart(record, earlier) else earlier
+            )
+            record.metrics = dict(evidence.readings)
+        if refusal:
+            raise ReportError(refusal)
+        return [
+            _judge(spec, metric, record, earlier, evidence or entry.unmeasurable or "", policy)
+            for metric in spec.checks
+        ]
+
+
+def _judge(
+    spec: Spec,
+    metric: str,
+    record: AuditRecord,
+    earlier: AuditRecord | None,
+    evidence: Evidence | str,
+    policy: Policy,
+) -> CheckResult:
+    """`evidence` is a string when nothing could be measured, and says why."""
+    check, key = spec.checks[metric], label_key(metric)
+    if check.has_change_bound and (apart := _resolved_apart(record, earlier)):
+        return _error(metric, check, apart)
+    if isinstance(evidence, str):
+        record.metrics[key] = Reading(undefined=evidence)
+    elif key not in record.metrics and not spec.is_shift(metric):
+        return _error(
+            metric, check, f"This data gives no metric '{metric}'; {suggest(metric, record.metrics)}"
+        )
+    reading = record.metrics.get(key, Reading())
+    if reading.undefined:
+        reading.baseline = _value_in(earlier, metric)
+    result = judge(metric, check, reading, policy)
+    if result.verdict in ("fail", "waived") and reading.change and isinstance(evidence, Evidence):
+        result.moved_most = evidence.moved_most(key)
+    return result
+
+
+def _evidence(spec: Spec, record: AuditRecord, earlier: AuditRecord | None) -> Evidence:
+    now = Sample(record.rows, record.details, spec.seed)
+    if earlier is None or not earlier.rows.get("id"):
+        return Evidence(spec, now)
+    if any(earlier.rows.get(column) != record.rows[column] for column in ("id", "cluster")):
+        raise ReportError(
+            f"The baseline is refused for {spec.name}: its rows are not this run's; measure it again."
+        )
+    return Evidence(spec, now, Sample(earlier.rows, earlier.details, spec.seed))
+
+
+def _refusal(record: AuditRecord, earlier: AuditRecord | None) -> str | None:
+    if earlier is None or earlier.identity is None or record.identity is None:
+        return None
+    if found := differences(record.identity, earlier.identity):
+        return (
+            f"The baseline is refused for {record.name}: {'; '.join(found)}. "
+            "Measure the baseline's model again with this spec, data and --audit-limit."
+        )
+    return None
+
+
+def _resolved_apart(record: AuditRecord, earlier: AuditRecord | None) -> str | None:
+    before = earlier.resolved if earlier else {}
+    for field, value in record.resolved.items():
+        if before.get(field, value) != value:
+            return (
+                f"`{field}` resolved to '{before[field]}' in the baseline and to '{value}' now, "
+                f"so the runs cannot be compared; set `{field}` in the spec."
+            )
+    return None
+
+
+def _value_in(earlier: AuditRecord | None, metric: str) -> float | None:
+    return earlier.metrics.get(label_key(metric), Reading()).value if earlier else None
+
+
+def _error(metric: str, check: Check, message: str) -> CheckResult:
+    return CheckResult(metric=metric, verdict="error", message=message, bounds=check)
+
+
+def _sources(inputs: dict[str, Any]) -> list[dict[str, Any]]:
+    held = [
+        part for value in inputs.values() for part in (value if isinstance(value, list | tuple) else [value])
+    ]
+    return [dict(table.origin) for table in held if isinstance(table, Table)]

@@ -1,0 +1,78 @@
+"""The audited model: identified from its files at once, and loaded only if something must be measured."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol
+
+from bias_audit.errors import NO_MODEL, ModelError
+from bias_audit.model.checkpoint import Checkpoint, locate
+from bias_audit.run.cache import Cache
+from bias_audit.settings import Settings
+
+if TYPE_CHECKING:
+    from bias_audit.model.subject import Subject
+
+
+class ModelUnusableError(ModelError):
+    """No audit can run, so there is no use in trying the rest."""
+
+
+class ModelSource(Protocol):
+    @property
+    def facts(self) -> dict[str, Any]:
+        """Name and digests, for the report."""
+
+    @property
+    def subject(self) -> Subject: ...
+
+
+class StoredModel:
+    def __init__(self, settings: Settings, cache: Cache) -> None:
+        self._settings = settings
+        self._cache = cache
+
+    @cached_property
+    def facts(self) -> dict[str, Any]:
+        from bias_audit.model.placement import choose_device
+
+        try:
+            found = self._checkpoint
+            return {
+                "name": found.name,
+                "revision": found.commit,
+                "base": found.base,
+                "digests": found.digests(self._cache.digest_file),
+                "device": choose_device(self._settings.device).type,
+            }
+        except ModelError as error:
+            raise ModelUnusableError(str(error)) from None
+
+    @cached_property
+    def subject(self) -> Subject:
+        from bias_audit.model.loading import load
+        from bias_audit.model.subject import Subject
+
+        try:
+            return Subject(*load(self._checkpoint, self._settings), self._settings.batch_size)
+        except ModelError as error:
+            raise ModelUnusableError(str(error)) from None
+
+    @cached_property
+    def _checkpoint(self) -> Checkpoint:
+        if not self._settings.model:
+            raise ModelError(NO_MODEL)
+        return locate(self._settings.model, self._settings.revision)
+
+
+class LoadedModel:
+    def __init__(self, subject: Subject) -> None:
+        from bias_audit.model.live import live_digests
+
+        self.subject = subject
+        self.facts: dict[str, Any] = {
+            "name": subject.model.name_or_path or type(subject.model).__name__,
+            "digests": live_digests(subject.model, subject.tokens.tokenizer),
+            "device": subject.device.type,
+            "dtype": str(subject.model.dtype),
+        }

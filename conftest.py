@@ -1,0 +1,1 @@
+pytest_plugins = ["bias_audit.plugin", "pytester"]
