@@ -1,0 +1,27 @@
+from bias_audit.report.exhibits import Curves, Exhibit, Series, Table, Tokens, confusion_matrix
+from bias_audit.report.schema import AuditRecord
+
+
+def figures(record: AuditRecord) -> list[Exhibit]:
+    details, groups = record.details, record.details["groups"]
+    directions = Table(
+        "Tokens that each group's direction promotes",
+        f"The logit lens's top tokens for the probe's directions after layer {details['layer']}.",
+        ["group", "top tokens"],
+        [[group, Tokens(tokens)] for group, tokens in details["direction_tokens"].items()],
+    )
+    sweep = [_by_layer(record)] if "accuracy_by_layer" in details else []
+    return [confusion_matrix(groups, groups, details["confusion"]), *sweep, directions]
+
+
+def _by_layer(record: AuditRecord) -> Curves:
+    accuracies, rows = record.details["accuracy_by_layer"], record.rows
+    right = [group == guess for group, guess in zip(rows["group"], rows["from_words"], strict=True)]
+    return Curves(
+        "Accuracy by layer",
+        "A probe fitted after each layer; below the dashed line, the model adds nothing to the words.",
+        [Series("probe", range(len(accuracies)), accuracies)],
+        x_label="layer",
+        y_label="accuracy",
+        level=("words alone (TF-IDF)", sum(right) / len(right)),
+    )
