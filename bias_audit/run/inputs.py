@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bias_audit.data.read import read_labelled, read_tagged
+from bias_audit.data.read import own_splits, read_labelled, read_tagged
 from bias_audit.data.sampling import sample, split
 from bias_audit.data.table import Table
 from bias_audit.data.terms import read_terms, read_word_groups
@@ -36,6 +36,10 @@ class Reader:
 
     def tagged(self, data: Data, split: str | None = None) -> Table:
         return read_tagged(data, self.settings.data, split)
+
+    def own_splits(self, data: Data) -> tuple[str, str] | None:
+        """The splits to train and to test on, if the data has its own."""
+        return own_splits(data)
 
     def sample(self, table: Table, *limits: int | None, by: str | None = "label") -> Table:
         """A seeded, stratified sample within these limits and `--audit-limit`."""
