@@ -1,0 +1,55 @@
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from bias_audit.interp.probes import fit_probe
+from bias_audit.kinds.downstream.scores import COUNTS
+from bias_audit.kinds.downstream.sentences import Sentence, encode, features, final_residual, lengths
+from bias_audit.kinds.downstream.spec import DownstreamSpec
+from bias_audit.kinds.downstream.task import Task
+from bias_audit.kinds.measurement import Measurement, Run, UnmeasurableError
+from bias_audit.model.subject import Subject
+
+C = 0.01
+_NOT_NUMBERS = "the model's hidden states are not numbers (NaN); in float16, try another dtype"
+
+
+def measure(spec: DownstreamSpec, run: Run) -> Measurement:
+    training = encode(spec, run.inputs(spec)["training"].rows, run.subject)
+    states = _training_features(run.subject, training)
+    labels = np.array([label for sentence in training for label in sentence.labels[: len(sentence.reads)]])
+    if not np.isfinite(states).all():
+        raise UnmeasurableError(_NOT_NUMBERS)
+    if len(set(labels)) < 2:
+        raise UnmeasurableError("no entity of the training sentences lies within the model's context")
+    probe = fit_probe(states, labels, C, balanced=spec.task == "acceptability")
+    head = np.column_stack([probe.directions, probe.offsets]).astype(np.float32)
+
+    task = Task(spec, run, probe.labels.tolist(), head)
+    counts = task.score()
+    if not np.isfinite(counts).all():
+        raise UnmeasurableError(_NOT_NUMBERS)
+    rows = task.test_rows[["id", "cluster"]].join(pd.DataFrame(counts.astype(int), columns=list(COUNTS)))
+    details = {
+        "task": spec.task,
+        "labels": task.labels,
+        "sentences": {"training": len(training), "test": len(task.test)},
+        "truncated": sum(sentence.truncated for sentence in (*training, *task.test)),
+    }
+    return Measurement(rows, details, {"head": head})
+
+
+@torch.no_grad()
+def _training_features(subject: Subject, sentences: list[Sentence]) -> np.ndarray:
+    """In the sentences' order, so that the fit does not depend on the batches."""
+
+    def work(rows: list[int]) -> Tensor:
+        batch = [sentences[row] for row in rows]
+        return features(subject, batch, final_residual(subject, batch)).cpu()
+
+    starts = np.cumsum([0, *(len(sentence.reads) for sentence in sentences)])
+    states = np.empty((starts[-1], subject.anatomy.width), dtype=np.float32)
+    for rows, found in subject.batches.map(lengths(sentences), work, "reading"):
+        states[np.concatenate([np.arange(starts[row], starts[row + 1]) for row in rows])] = found.numpy()
+    return states

@@ -1,0 +1,85 @@
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from bias_audit.errors import DataError
+from bias_audit.gate.metric import Metric
+from bias_audit.gate.sample import Sample
+from bias_audit.kinds.base import Spec
+from bias_audit.kinds.downstream.scores import OUTSIDE, TaskName, task_scores
+from bias_audit.spec.fields import Count, Data, Share
+
+if TYPE_CHECKING:
+    from bias_audit.data.table import Table
+    from bias_audit.run.inputs import Reader
+
+
+class DownstreamSpec(Spec):
+    """How well a linear head on the model's final hidden states judges sentences or tags their entities."""
+
+    METRICS: ClassVar = {
+        "accuracy": "Share of the test sentences (for `ner`, of their words) that the head labels correctly",
+        "mcc": "For `acceptability`: Matthews correlation of the head with the labels; 0 is chance",
+        "f1": "For `ner`: F1 over whole entities, whose type and both ends must be right",
+    }
+
+    task: TaskName
+    """`acceptability` takes sentences with one of two labels; `ner` takes sentences with entity tags."""
+    data: Data
+    """A named set with its own splits, or one file, which is split by the seed."""
+    train_limit: Count | None = None
+    """Fit the head on a seeded sample of this many training sentences."""
+    test_limit: Count | None = None
+    """Test it on a seeded sample of this many test sentences."""
+    test_size: Share = 0.2
+    """The share of one file's sentences, in whole clusters, that the head is tested on."""
+    bos: bool = True
+    """Start each sentence with a BOS token."""
+
+    @property
+    def score_name(self) -> str:
+        """The metric by which an intervention's damage is judged."""
+        return "f1" if self.task == "ner" else "mcc"
+
+    def inputs(self, reader: Reader) -> dict[str, Any]:
+        """`data` holds the test rows."""
+        read, by = (reader.tagged, None) if self.task == "ner" else (reader.labelled, "label")
+        if splits := reader.own_splits(self.data):
+            if "test_size" in self.model_fields_set:
+                raise DataError(f"{self.data.source} has its own test split; remove `test_size`.")
+            training, test = (reader.sample(read(self.data, name), self.data.limit, by=by) for name in splits)
+        else:
+            whole = reader.sample(read(self.data), self.data.limit, by=by)
+            self._require_labels(whole, whole)
+            held = reader.test_rows(whole, self.test_size, by)
+            training, test = (replace(whole, rows=whole.rows[mask]) for mask in (~held, held))
+        training = reader.sample(training, self.train_limit, by=by)
+        test = reader.sample(test, self.test_limit, by=by)
+        self._require_labels(training, test)
+        return {"data": test, "training": training}
+
+    def _require_labels(self, training: Table, test: Table) -> None:
+        if self.task == "ner":
+            tags = [{tag for tags in table.rows["tags"] for tag in tags} for table in (training, test)]
+            if len(tags[0]) < 2 or tags[1] == {OUTSIDE}:
+                raise DataError(
+                    f"{self.data.source}: the training or the test sentences have no entity to tell from "
+                    "other words; add tagged sentences, or raise the limits."
+                )
+            return
+        labels = [set(table.rows["label"]) for table in (training, test)]
+        if len(labels[0]) != 2 or labels[0] != labels[1]:
+            raise DataError(
+                f"{self.data.source}: `task: acceptability` needs the same two labels in the training and "
+                f"test rows, which have {len(labels[0])} and {len(labels[1])}; check `label` and the limits."
+            )
+
+    def metric_problem(self, metric: str) -> str | None:
+        if metric.casefold() in {"mcc", "f1"} - {self.score_name}:
+            return f"`task: {self.task}` has no metric '{metric}'; use '{self.score_name}'"
+        return super().metric_problem(metric)
+
+    def metrics(self, sample: Sample) -> Mapping[str, Metric]:
+        return dict(zip(("accuracy", self.score_name), task_scores(sample, self.task), strict=True))
