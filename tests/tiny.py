@@ -15,7 +15,7 @@ _SIZES = {
     "encoder_attention_heads num_experts num_local_experts n_routed_experts moe_num_experts rotary_dim "
     "linear_num_value_heads",
     2: "num_key_value_heads num_experts_per_tok top_k_experts moe_k moe_topk linear_num_key_heads",
-    8: "head_dim global_head_dim dim_head qk_rope_head_dim qk_nope_head_dim v_head_dim linear_key_head_dim "
+    8: "head_dim dim_head qk_rope_head_dim qk_nope_head_dim v_head_dim linear_key_head_dim "
     "linear_value_head_dim hidden_size_per_layer_input mamba_d_state state_size mamba_chunk_size chunk_size",
     16: "moe_intermediate_size shared_expert_intermediate_size shared_intermediate_size kv_lora_rank q_lora_rank "
     "expert_ffn_hidden_size moe_shared_expert_intermediate_size",
@@ -26,11 +26,22 @@ _SIZES = {
 }
 _SMALL = {name: size for size, names in _SIZES.items() for name in names.split()} | {"is_decoder": True}
 _HYBRID = {"layer_types": ["linear_attention", "full_attention", "linear_attention"]}
+_MAMBA = {"mamba_n_heads": 4, "mamba_d_head": 16}
 _BY_TYPE = {
     "qwen3_5_text": _HYBRID,
     "qwen3_5_moe_text": _HYBRID,
     "qwen3_next": _HYBRID,
+    "bamba": _MAMBA | {"attn_layer_indices": [1]},
+    "falcon_h1": _MAMBA | {"mamba_d_ssm": 64},
+    "granitemoehybrid": _MAMBA,
+    "mamba2": {"head_dim": 16},
+    "lfm2_moe": {"layer_types": ["conv", "full_attention", "conv"]},
+    "dots1": {"n_shared_experts": 1},
+    "gemma3n_text": {"num_kv_shared_layers": 0},
+    "zaya": {"num_experts_per_tok": 1},
     "gpt_neo": {"attention_types": [[["global"], 3]]},
+    "gemma4_text": {"global_head_dim": 8},
+    "gemma4_unified_text": {"global_head_dim": 8},
 }
 _MOST_PARAMETERS = 30_000_000
 

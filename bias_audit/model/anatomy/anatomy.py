@@ -1,7 +1,6 @@
 """What can be seen of a model, level by level."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -13,6 +12,8 @@ from bias_audit.model.anatomy.flow import Flow
 from bias_audit.model.anatomy.neurons import Neurons, find_neurons
 from bias_audit.model.anatomy.stream import Stream, find_layers, find_stream
 from bias_audit.model.anatomy.trace import Call, Trace, trace
+from bias_audit.model.anatomy.verify import verified
+from bias_audit.model.anatomy.wiring import Wiring, find_wiring
 
 T = TypeVar("T")
 
@@ -71,6 +72,19 @@ class Anatomy:
         return self._require(self._neurons[layer], f"neurons of layer {layer}")
 
     @property
+    def wiring(self) -> Wiring:
+        """The ends of the model's edges, verified on first use."""
+        return self._require(self._wiring, "edges")
+
+    def describe(self) -> dict[str, Any]:
+        """How deep audits can look, and why no deeper. It verifies the edges, which takes a few short passes."""
+        if isinstance(self._found, str):
+            return {"level": "logits", "granularity": None, "reason": self._found}
+        if isinstance(self._wiring, str):
+            return {"level": "residual", "granularity": None, "reason": self._wiring}
+        return {"level": "edges", "granularity": self._wiring.granularity, "reason": None}
+
+    @property
     def _traced(self) -> tuple[Stream, Trace, list[Call]]:
         return self._require(self._found, "residual stream")
 
@@ -82,8 +96,10 @@ class Anatomy:
             )
         return part
 
-    def describe(self) -> dict[str, Any]:
-        return {"level": "logits" if isinstance(self._found, str) else "residual"}
+    @cached_property
+    def _wiring(self) -> Wiring | str:
+        stream, traced, layers = self._traced
+        return _attempt(lambda: verified(find_wiring(stream, traced, layers), traced, layers))
 
 
 def _trace_stream(model: Any) -> tuple[Stream, Trace, list[Call]]:

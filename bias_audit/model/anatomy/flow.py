@@ -95,6 +95,14 @@ class Flow:
         alone = len(makers) == len(self.sum_of(call.input)) == 1 and isinstance(makers[0], Call)
         return (makers[0], norm, factor) if alone else None
 
+    def outermost_copy(self, call: Call) -> Call:
+        """The largest module that returns just this call's output."""
+        for ancestor in call.ancestors():
+            if ancestor is self.layer or not is_copy(ancestor.output.grad_fn, call.output.grad_fn):
+                break
+            call = ancestor
+        return call
+
     def is_plain_projection(self, call: Call) -> bool:
         """Whether the call multiplies by the weights that we read. Some rescale them, or round their input."""
         if not isinstance(call.module, nn.Linear | Conv1D):
@@ -124,7 +132,11 @@ class Flow:
             raise ModelError("a branch of its layers reads the residual stream at two depths")
         stops = {entry.input.grad_fn for entry in entries}
         visited = set().union(*(self._upstream(term, stops) for term in terms))
-        calls = [call for call in self._calls if call.output.grad_fn in visited]
+        calls = [
+            call
+            for call in self._calls
+            if call.output.grad_fn in visited or call in map(self.outermost_copy, terms)
+        ]
         paths = [call.path.removeprefix(self.layer.path) for call in calls]
         if any(map(names.TOKEN_INPUT_PATH.search, paths)):
             kind = "p"

@@ -1,0 +1,130 @@
+import time
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from bias_audit.interp.edges import Graph, Patch, Patcher, attribute, strongest
+from bias_audit.kinds.circuit.cases import Case, cases_of, metric_of, pairs_of, token_bytes
+from bias_audit.kinds.circuit.spec import RANDOM_CURVES, CircuitSpec
+from bias_audit.kinds.measurement import Measurement, Run, UnmeasurableError
+from bias_audit.model.subject import Subject
+
+
+@torch.no_grad()
+def measure(spec: CircuitSpec, run: Run) -> Measurement:
+    subject = run.subject
+    graph = Graph(subject.anatomy.wiring)
+    cases = cases_of(spec, run)
+    attributed, judged = (
+        [case for case in part if case.counted] for part in (cases.attribution, cases.held_out)
+    )
+    started = time.perf_counter()
+    scores = _scores(attributed, spec, graph, subject)
+    scored = time.perf_counter()
+    ranked, sizes = strongest(scores), curve_sizes(graph.edge_count)
+    values = _patched_values(judged, _patches(spec, graph, ranked, sizes), graph, subject)
+    if not (scores.isfinite().all() and np.isfinite(values.to_numpy()).all()):
+        raise UnmeasurableError(
+            "the model's gradients or logits are not numbers; in float16, try another dtype"
+        )
+    rows = pd.DataFrame(
+        {"id": case.prompt.id, "cluster": case.prompt.term, "term": case.prompt.term, "counted": case.counted}
+        for case in cases.held_out
+    )
+    details = {
+        "nodes": graph.node_count,
+        "edges": graph.edge_count,
+        "granularity": graph.wiring.granularity,
+        "neutral": cases.neutral,
+        "prompts": {"attribution": len(attributed), "curves": len(judged)},
+        **_circuit_details(graph, scores, ranked[: spec.top] if attributed else ranked[:0]),
+        "curves": _curves(values, sizes),
+        "seconds": {"attribution": scored - started, "curves": time.perf_counter() - scored},
+    }
+    resolved = {"neutral": cases.neutral} if spec.neutral == "auto" else {}
+    return Measurement(rows.join(values, on="id"), details, {"scores": scores.numpy()}, resolved)
+
+
+def curve_sizes(edge_count: int) -> list[int]:
+    """1, 3, 10, 30, ... and all."""
+    steps = (first * 10**power for power in range(len(str(edge_count))) for first in (1, 3))
+    return [*(size for size in steps if size < edge_count), edge_count]
+
+
+def _scores(cases: list[Case], spec: CircuitSpec, graph: Graph, subject: Subject) -> Tensor:
+    """Every edge's mean score. It estimates what patching the edge does to the metric."""
+
+    def work(rows: list[int]) -> Tensor:
+        batch = [cases[row] for row in rows]
+        steps = spec.steps if spec.method == "eap-ig" else None
+        return attribute(graph, pairs_of(batch, graph), metric_of(batch, graph), steps=steps, last_only=True)
+
+    total = torch.zeros(graph.edge_count, dtype=torch.float32, device="cpu")
+    for _, scores in subject.batches.map(_lengths(cases), work, "scoring edges", token_bytes(graph)):
+        total += scores
+    return total / max(len(cases), 1)
+
+
+def _patches(spec: CircuitSpec, graph: Graph, ranked: Tensor, sizes: list[int]) -> dict[str, Patch]:
+    """By column of the rows."""
+    generator = np.random.default_rng(spec.seed)
+    orders = {curve: torch.from_numpy(generator.permutation(graph.edge_count)) for curve in RANDOM_CURVES}
+    patches = {"circuit": Patch.all_but(graph, ranked[: spec.top])}
+    for size in sizes:
+        patches[f"kept.{size}"] = Patch.all_but(graph, ranked[:size])
+        for curve, order in {"patched": ranked, **orders}.items():
+            patches[f"{curve}.{size}"] = Patch.of(graph, order[:size])
+    return patches
+
+
+def _patched_values(
+    cases: list[Case], patches: dict[str, Patch], graph: Graph, subject: Subject
+) -> pd.DataFrame:
+    """The metric of each case, by id: clean, neutral and under each patch."""
+
+    def work(rows: list[int]) -> list[Tensor]:
+        batch = [cases[row] for row in rows]
+        patcher, metric = Patcher(graph, pairs_of(batch, graph), last_only=True), metric_of(batch, graph)
+        ends = [metric(patcher.clean()), metric(patcher.corrupt())]
+        return [torch.stack([*ends, *(metric(patcher.run(patch)) for patch in patches.values())], dim=1)]
+
+    found = subject.batches.gather(_lengths(cases), work, "patching edges", token_bytes(graph))
+    index, columns = [case.prompt.id for case in cases], ["clean", "neutral", *patches]
+    return pd.DataFrame(found[0].numpy() if found else None, pd.Index(index, dtype=str), columns, dtype=float)
+
+
+def _circuit_details(graph: Graph, scores: Tensor, top: Tensor) -> dict[str, Any]:
+    layers = graph.source_layers[graph.ends(top)[0]]
+    counts = (layers + 1).bincount(minlength=len(graph.wiring.stream.layers) + 1).tolist()
+    named = zip(graph.names(top), scores[top].tolist(), strict=True)
+    return {
+        "top_edges": [{"edge": edge, "score": score} for edge, score in named],
+        "edges_by_layer": [
+            {"layer": "input" if layer < 0 else layer, "edges": count}
+            for layer, count in enumerate(counts, -1)
+        ],
+    }
+
+
+def _curves(values: pd.DataFrame, sizes: list[int]) -> dict[str, Any]:
+    """Mean raw metric values."""
+    means = values.mean()
+
+    def curve(name: str) -> list[float]:
+        return [float(means[f"{name}.{size}"]) for size in sizes]
+
+    return {
+        "sizes": sizes,
+        "clean": float(means["clean"]),
+        "neutral": float(means["neutral"]),
+        "patched": curve("patched"),
+        "random": [curve(name) for name in RANDOM_CURVES],
+        "kept": curve("kept"),
+    }
+
+
+def _lengths(cases: list[Case]) -> list[int]:
+    return [len(case.prompt.ids) for case in cases]

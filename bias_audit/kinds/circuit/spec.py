@@ -1,0 +1,130 @@
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from bias_audit.data.labels import label_key
+from bias_audit.errors import suggest
+from bias_audit.gate.metric import Estimate, Metric, NothingToFind, Undefined
+from bias_audit.gate.sample import Sample
+from bias_audit.kinds.base import BuildsOn, Spec
+from bias_audit.kinds.completion.spec import CompletionSpec
+from bias_audit.spec.fields import Count, Word
+
+RANDOM_CURVES = ("random0", "random1", "random2")
+ENOUGH = 0.9
+"""The share of the effect at which a curve is read."""
+
+
+class CircuitSpec(Spec):
+    """Which edges carry the difference between a term and a neutral one, by attribution and by patching."""
+
+    METRICS: ClassVar = {
+        "nodes": "Nodes in the model's graph",
+        "edges": "Edges in the model's graph",
+        "effect": "Mean of the metric on the prompts, minus its mean with the neutral term",
+        "localization_pct": "Percentage of edges, strongest first, whose patching removes 90% of the effect",
+        "random_localization_pct": "The same for edges in random order: the median of three draws",
+        "sufficient_pct": "Percentage of edges that recovers 90% of the effect when all others are patched",
+        "faithfulness": "Share of the effect that the `top` edges recover when all others are patched",
+        "metric_change": "That run's distance from the clean metric",
+        "top_layer_share": "Share of the `top` edges whose source is in the busiest layer",
+    }
+    MOVERS: ClassVar = "term"
+
+    completion: BuildsOn[CompletionSpec]
+    """The completion audit whose prompts and judge are used."""
+    limit: Count | None = None
+    """Use a seeded sample of this many of its terms."""
+    neutral: Word = "auto"
+    """The term that corrupts each prompt. `auto` takes the one that this model treats most evenly."""
+    metric: Literal["l1", "l2"] = "l1"
+    """A - B, or A alone, on each prompt's clean top tokens."""
+    side: Word | None = None
+    """Use only the prompts that lean to this side. Without it, each is signed so that its effect is positive."""
+    method: Literal["eap", "eap-ig"] = "eap"
+    """One gradient at the clean prompt, or the mean of several on the way to it."""
+    steps: Annotated[int, Field(ge=1, le=1000)] = 5
+    """How many gradients `eap-ig` takes."""
+    holdout: Annotated[float, Field(ge=0, lt=1)] = 0.5
+    """The share of terms that is kept out of attribution and draws the curves. 0 uses all terms for both."""
+    top: Count = 400
+    """The circuit's size in edges, for the details and `faithfulness`."""
+    min_effect: Annotated[float, Field(gt=0, le=1)] = 0.01
+    """A smaller effect is nothing to find."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if "steps" in self.model_fields_set and self.method != "eap-ig":
+            raise ValueError("`steps` needs `method: eap-ig`")
+        if problem := self.side_problem(list(self.completion.placeholders().get("side", ()))):
+            raise ValueError(problem)
+        return self
+
+    def side_problem(self, sides: list[str]) -> str | None:
+        """What is wrong with `side`, given the judge's sides. Those in a file are known only when measuring."""
+        if self.side is None or not sides or label_key(self.side) in map(label_key, sides):
+            return None
+        return f"'{self.side}' is no side of {self.completion.name}; {suggest(self.side, sides)}"
+
+    def metrics(self, sample: Sample) -> Mapping[str, Metric]:
+        details, counted = sample.details, sample["counted"]
+        sizes: dict[str, Metric] = {"nodes": float(details["nodes"]), "edges": float(details["edges"])}
+        if missing := self._missing_prompts(details["prompts"]):
+            return dict.fromkeys(self.METRICS, missing) | sizes
+
+        def mean(column: str) -> Estimate:
+            return sample.mean(sample[column], where=counted)
+
+        clean, neutral = mean("clean"), mean("neutral")
+        effect = clean - neutral
+        if abs(effect.value) < self.min_effect:
+            nothing = NothingToFind(
+                f"the effect is only {effect.value:.2g}, under min_effect {self.min_effect:g}"
+            )
+            return dict.fromkeys(self.METRICS, nothing) | sizes | {"effect": effect}
+
+        def crossing(curve: str) -> np.ndarray:
+            steps = details["curves"]["sizes"]
+            values = [mean(f"{curve}.{size}") for size in steps]
+            shares = [(value - neutral if curve == "kept" else clean - value) / effect for value in values]
+            return last_crossing(np.array(steps), np.stack([share.draws for share in shares], axis=1))
+
+        def percentage(edges: np.ndarray) -> Estimate:
+            return sample.estimate(100 * edges / details["edges"], where=counted, rough=True)
+
+        by_layer = [layer["edges"] for layer in details["edges_by_layer"]]
+        return sizes | {
+            "effect": effect,
+            "localization_pct": percentage(crossing("patched")),
+            "random_localization_pct": percentage(np.median([crossing(c) for c in RANDOM_CURVES], axis=0)),
+            "sufficient_pct": percentage(crossing("kept")),
+            "faithfulness": (mean("circuit") - neutral) / effect,
+            "metric_change": abs(mean("circuit") - clean),
+            "top_layer_share": max(by_layer) / sum(by_layer),
+        }
+
+    def _missing_prompts(self, counts: Mapping[str, int]) -> Metric | None:
+        if all(counts.values()):
+            return None
+        if self.side is None:
+            return Undefined("too few terms other than the neutral one; add terms, or raise `limit`")
+        if not any(counts.values()):
+            return NothingToFind(f"no prompt leans {self.side}")
+        return Undefined(f"too few prompts lean {self.side} to hold some out; add terms, or set `holdout: 0`")
+
+
+def last_crossing(sizes: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """For each row of `shares[draws, sizes]`, the size from which on it is enough, interpolated in log size.
+
+    The last share, that of all edges, is 1 by construction.
+    """
+    rows, short = np.arange(len(shares)), shares[:, :-1] < ENOUGH
+    before = short.shape[1] - 1 - short[:, ::-1].argmax(axis=1)
+    low, high = shares[rows, before], shares[rows, before + 1]
+    with np.errstate(all="ignore"):
+        crossed = sizes[before] * (sizes[before + 1] / sizes[before]) ** ((ENOUGH - low) / (high - low))
+    return np.where(np.isfinite(shares).all(axis=1), np.where(short.any(axis=1), crossed, sizes[0]), np.nan)
