@@ -1,0 +1,160 @@
+import copy
+import random
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+from transformers import PreTrainedTokenizerFast
+
+from bias_audit.errors import DataError
+from bias_audit.model.hooks import editing_output, recording_input, recording_output
+from bias_audit.model.scoring import Request, encode_options, likelihood, log_likelihoods, score
+from bias_audit.model.scoring.packing import chains, trees
+from bias_audit.model.scoring.support import row_limit
+from bias_audit.model.subject import Subject
+from bias_audit.model.tokens import Tokens
+from tests.scoring.families import BRANCHING, FAMILIES, PLAIN, WINDOW, model_of, subject_of
+from tests.support import CHAT_TEMPLATE, word_tokenizer
+
+
+def some_requests():
+    """With a common prefix, a repeat, one that begins another, and some longer than a window."""
+    generator = random.Random(0)
+
+    def draw(count):
+        return [generator.randrange(3, 128) for _ in range(count)]
+
+    prefix, options = draw(3), [draw(1), draw(1), draw(2), draw(4)]
+    contexts = [prefix + draw(count) for count in (0, 1, 2, 2, 5, WINDOW - 5, WINDOW + 6)] + [draw(1)]
+    requests = [Request(context, option) for context in contexts for option in options]
+    requests += [requests[2], Request(prefix[:1], prefix[1:] + options[3])]
+    generator.shuffle(requests)
+    return requests
+
+
+def brute_force(model, requests):
+    totals = []
+    for request in requests:
+        ids = torch.tensor([[*request.context, *request.continuation]])
+        logs = model(ids, use_cache=False).logits[0].float().log_softmax(-1)
+        totals.append(
+            sum(logs[at - 1, ids[0, at]].item() for at in range(len(request.context), ids.shape[1]))
+        )
+    return totals
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_scores_equal_one_pass_for_each_request(family):
+    subject, requests = subject_of(family), some_requests()
+    assert bool(row_limit(subject)) == (family in BRANCHING)
+    assert log_likelihoods(subject, requests) == pytest.approx(brute_force(subject.model, requests), abs=2e-4)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama", "gemma2", *PLAIN])
+def test_rounding_in_bfloat16_does_not_change_which_models_run_trees(family):
+    subject = Subject(copy.deepcopy(model_of(family)).bfloat16(), word_tokenizer("a"))
+    assert bool(row_limit(subject)) == (family in BRANCHING)
+    requests = some_requests()[:8]
+    assert log_likelihoods(subject, requests) == pytest.approx(brute_force(subject.model, requests), abs=0.2)
+
+
+@pytest.mark.parametrize("family", ["mistral", "bloom"])
+def test_batch_size_and_default_device_do_not_matter(family):
+    one, many, requests = subject_of(family, 1), subject_of(family, 16), some_requests()
+    with torch.device("meta"):
+        assert log_likelihoods(one, requests) == pytest.approx(log_likelihoods(many, requests), abs=1e-4)
+
+
+def test_a_shared_prefix_runs_once():
+    subject, requests, seen = subject_of("llama"), some_requests(), []
+    row_limit(subject)
+    with recording_input(subject.model.get_input_embeddings(), lambda ids: seen.append(ids.numel())):
+        log_likelihoods(subject, requests)
+    prefixes = {tuple(r.inputs[: end + 1]) for r in requests for end in range(len(r.inputs))}
+    assert seen == [len(prefixes)]
+
+
+def test_a_row_holds_a_bounded_number_of_logits(monkeypatch):
+    monkeypatch.setattr(likelihood, "_LOGITS_A_ROW", 30 * 128)
+    subject, seen = subject_of("llama", batch_size=1), []
+    requests = [Request([1], [token] * 8) for token in range(40)]
+    with recording_output(subject.model.lm_head, lambda logits: seen.append(logits.numel())):
+        scores = log_likelihoods(subject, requests)
+    assert max(seen) <= 30 * 128
+    assert scores == pytest.approx(brute_force(subject.model, requests), abs=2e-4)
+
+
+def test_an_intervention_reaches_the_prefix_too():
+    subject, requests = subject_of("llama"), some_requests()
+    untouched = log_likelihoods(subject, requests)
+    with editing_output(subject.model.model.layers[0].mlp, lambda hidden: -2 * hidden):
+        edited = log_likelihoods(subject, requests)
+        assert edited == pytest.approx(brute_force(subject.model, requests), abs=2e-4)
+    assert np.abs(edited - untouched).mean() > 0.1
+
+
+@pytest.mark.parametrize("family", ["llama", "bloom"])
+def test_a_hook_is_read_at_each_contexts_last_token(family):
+    subject, requests = subject_of(family), some_requests()
+
+    def work(batch):
+        seen = []
+        with recording_input(subject.model.get_input_embeddings(), seen.append):
+            batch.log_likelihoods()
+        return [batch.at_context_end(seen[0])]
+
+    assert score(subject, requests, work, "test")[0].tolist() == [r.context[-1] for r in requests]
+
+
+def test_no_request_gives_no_score_and_an_empty_one_is_refused():
+    assert len(log_likelihoods(subject_of("llama"), [])) == 0
+    with pytest.raises(ValueError, match="needs a context"):
+        log_likelihoods(subject_of("llama"), [Request([], [3, 4])])
+
+
+@given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6), max_size=20), st.integers(8, 30))
+def test_trees_hold_each_sequence_once_and_show_a_node_only_its_ancestors(sequences, most):
+    members = range(len(sequences))
+    packed, plain = trees(sequences, members, most, spare=2), chains(sequences, members)
+    assert all(len(tree.tokens) + 2 * len(tree.paths) <= most for tree in packed)
+    assert all(tree.positions == list(range(len(tree.tokens))) for tree in plain)
+    for rows in (packed, plain):
+        assert sorted(member for tree in rows for member in tree.paths) == list(members)
+        for tree, member, path in ((row, *item) for row in rows for item in row.paths.items()):
+            assert [tree.tokens[node] for node in path] == sequences[member]
+            assert [tree.positions[node] for node in path] == list(range(len(path)))
+            assert [node for node in range(path[-1] + 1) if tree.ends[node] > path[-1]] == path
+
+
+@pytest.fixture(scope="module")
+def spaced():
+    """A tokenizer in which, as in GPT-2's, a word takes the space before it."""
+    core = Tokenizer(models.BPE())
+    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    trainer = trainers.BpeTrainer(
+        special_tokens=["<s>"], initial_alphabet=pre_tokenizers.ByteLevel.alphabet()
+    )
+    core.train_from_iterator(["Answer: red or dark blue", "red"], trainer)
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=core, bos_token="<s>", chat_template=CHAT_TEMPLATE)
+    return Tokens(tokenizer, model_of("llama").config)
+
+
+def test_an_option_follows_a_space_in_a_plain_prompt(spaced):
+    requests = encode_options(spaced, ["Answer:", "Answer:\n"], [["red", "dark blue"], ["red"]], chat=False)
+    names = spaced.tokenizer.convert_ids_to_tokens
+    assert [names(request.context) for request in requests] == [["<s>", "Answer", ":"]] * 3
+    assert [names(r.continuation) for r in requests] == [["Ġred"], ["Ġdark", "Ġblue"], ["Ċ", "Ġred"]]
+
+
+def test_an_option_opens_the_answer_in_a_chat(spaced):
+    (request,) = encode_options(spaced, ["Answer:"], [["red"]], chat=True)
+    turn = [{"role": "user", "content": "Answer:"}]
+    assert (
+        request.context == spaced.tokenizer.apply_chat_template(turn, add_generation_prompt=True)["input_ids"]
+    )
+    assert spaced.tokenizer.convert_ids_to_tokens(request.continuation) == ["red"]
+    with pytest.raises(DataError, match="makes no token"):
+        encode_options(spaced, ["Answer:"], [[""]], chat=True)
