@@ -12,7 +12,7 @@ The audit's other metrics must then count only the rows `own_rows(sample)`.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from pydantic import AfterValidator
@@ -65,7 +65,7 @@ def with_tasks(own: pd.DataFrame, tasks: Mapping[str, pd.DataFrame]) -> pd.DataF
         rows.assign(part=name, id=f"{name}:" + rows["id"], cluster=f"{name}:" + rows["cluster"])
         for name, rows in tasks.items()
     ]
-    blanks = {
+    blanks: dict[str, Any] = {
         str(name): column.dtype.type() if pd.api.types.is_numeric_dtype(column) else ""
         for part in parts
         for name, column in part.items()
