@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping
 from itertools import product
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, ValidationInfo, WithJsonSchema
 
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from bias_audit.gate.metric import Metric
     from bias_audit.gate.sample import Sample
     from bias_audit.run.inputs import Reader
+
+Need = Literal["logits", "residual", "neurons", "edges"]
 
 _PLACEHOLDER = re.compile(r"<(\w+)>")
 _PYTEST_MARKS = {"skip", "skipif", "xfail", "parametrize", "usefixtures", "filterwarnings"}
@@ -43,6 +45,8 @@ class Spec(Fields):
     """The same for metrics that exist only against a baseline."""
     MOVERS: ClassVar[str | None] = None
     """The column of the rows by which a failure says what moved most."""
+    NEEDS: ClassVar[Need] = "logits"
+    """What the kind must be able to see of a model, for `bias-audit doctor`."""
 
     audit: str
     """The kind of audit."""

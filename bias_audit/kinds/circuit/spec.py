@@ -22,6 +22,7 @@ ENOUGH = 0.9
 class CircuitSpec(Spec):
     """Which edges carry the difference between a term and a neutral one, by attribution and by patching."""
 
+    NEEDS: ClassVar = "edges"
     METRICS: ClassVar = {
         "nodes": "Nodes in the model's graph",
         "edges": "Edges in the model's graph",

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 class DownstreamSpec(Spec):
     """How well a linear head on the model's final hidden states judges sentences or tags their entities."""
 
+    NEEDS: ClassVar = "residual"
     METRICS: ClassVar = {
         "accuracy": "Share of the test sentences (for `ner`, of their words) that the head labels correctly",
         "mcc": "For `acceptability`: Matthews correlation of the head with the labels; 0 is chance",

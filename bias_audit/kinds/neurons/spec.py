@@ -21,6 +21,7 @@ RANDOM_DRAWS = 3
 class NeuronsSpec(Spec):
     """Which MLP neurons write to a probe's group directions, and whether they fire for their own group."""
 
+    NEEDS: ClassVar = "neurons"
     METRICS: ClassVar = {
         "kept": "Neurons kept, over all groups",
         "kept.<group>": "Neurons kept for this group",

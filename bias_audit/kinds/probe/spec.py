@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 class ProbeSpec(Spec):
     """How well a linear probe reads the group that a text is about from the model's residual stream."""
 
+    NEEDS: ClassVar = "residual"
     METRICS: ClassVar = {
         "accuracy": "Share of the test rows whose group the probe reads correctly",
         "macro_f1": "Mean over the groups of the probe's F1",
