@@ -107,11 +107,9 @@ class Edge:
 
 @dataclass(frozen=True)
 class Graph(Exhibit):
-    """Nodes in tiers, from the top down. It stays legible up to about 30 edges."""
+    """Drawn from the top down, so it can have no cycle. It stays legible up to about 25 edges."""
 
-    tiers: Sequence[Sequence[str]]
     edges: Sequence[Edge]
-    """Each leads to a later tier."""
     signs: tuple[str, str]
     """What a positive and a negative weight mean."""
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
@@ -10,14 +11,38 @@ from pydantic import ValidationError
 
 from bias_audit.errors import ReportError
 from bias_audit.files import write_atomically
+from bias_audit.report.html import html_report
+from bias_audit.report.markdown import markdown_report
 from bias_audit.report.schema import FORMAT, Report
 
 MAX_BYTES = 1 << 30
 
 
+def render(report: Report) -> dict[str, bytes]:
+    """The contents of report.json, report.md and report.html, by file name."""
+    document = report.model_dump_json()
+    stored = Report.model_validate_json(document)  # so that rendering a saved run again gives the same pages
+    return {
+        "report.json": document.encode(),
+        "report.md": _page(markdown_report, stored),
+        "report.html": _page(html_report, stored),
+    }
+
+
+def _page(renderer: Callable[[Report], str], report: Report) -> bytes:
+    """A page that fails says so, lest the measurements be lost or an earlier run's page stay in `latest`."""
+    try:
+        return renderer(report).encode()
+    except Exception as error:
+        return (
+            f"This page could not be rendered ({type(error).__name__}), which is a fault in bias_audit. "
+            f"The verdict is {report.verdict}, and report.json is complete.\n"
+        ).encode()
+
+
 def save_report(report: Report, out: Path) -> Path:
     """Write the run's own folder, then `latest`. Returns the former."""
-    files = {"report.json": report.model_dump_json().encode()}
+    files = render(report)
     try:
         folder = _new_folder(report, out / "runs")
         write_atomically({where / name: files[name] for where in (folder, out / "latest") for name in files})

@@ -1,0 +1,96 @@
+import re
+from collections import defaultdict
+from typing import Any
+
+from bias_audit.kinds.circuit.spec import ENOUGH
+from bias_audit.report.exhibits import Bars, Curves, Edge, Exhibit, Graph, Series, Signed, Table
+from bias_audit.report.schema import AuditRecord
+
+EDGES_DRAWN = 24
+_ENOUGH_LINE = (f"{ENOUGH:.0%} of the effect", ENOUGH)
+
+
+def figures(record: AuditRecord) -> list[Exhibit]:
+    details = record.details
+    if not details["top_edges"]:
+        return []
+    # With no effect to speak of, a share of it would be noise drawn large.
+    curves = _curves(details) if record.metrics["faithfulness"].value is not None else []
+    return [*curves, _diagram(details), _by_layer(details), _edges(details)]
+
+
+def _curves(details: dict[str, Any]) -> list[Curves]:
+    curves = details["curves"]
+    sizes, clean, neutral = curves["sizes"], curves["clean"], curves["neutral"]
+
+    def removed(values: list[float]) -> list[float]:
+        return [(clean - value) / (clean - neutral) for value in values]
+
+    random = [Series("random edges", sizes, removed(draw), control=True) for draw in curves["random"]]
+    localization = Curves(
+        "Localization: how few edges remove the effect",
+        f"Edges take their values from the prompt with '{details['neutral']}'. "
+        "The ranking counts for as much as its curve lies left of the random ones.",
+        [Series("strongest edges", sizes, removed(curves["patched"])), *random],
+        x_label=f"edges patched, of {details['edges']:,}",
+        y_label="share of the effect removed",
+        log_x=True,
+        level=_ENOUGH_LINE,
+    )
+    sufficiency = Curves(
+        "Sufficiency: how many edges carry the effect",
+        "Only the strongest edges keep their own values, and all others are patched. "
+        "This is the harder test, and takes more edges.",
+        [Series("strongest edges", sizes, [1 - share for share in removed(curves["kept"])])],
+        x_label=f"edges kept, of {details['edges']:,}",
+        y_label="share of the effect recovered",
+        log_x=True,
+        level=_ENOUGH_LINE,
+    )
+    return [localization, sufficiency]
+
+
+def _diagram(details: dict[str, Any]) -> Graph:
+    top, shared_keys = details["top_edges"][:EDGES_DRAWN], details.get("shared_keys", True)
+    weights: dict[tuple[str, str], float] = defaultdict(float)
+    for edge in top:
+        source, _, destination = edge["edge"].partition("->")
+        weights[source, _node(destination, shared_keys)] += edge["score"]
+    return Graph(
+        f"The {len(top)} strongest edges",
+        "From the top down, thicker for a larger score. `m3` is layer 3's MLP and `a3.h5` its head 5, "
+        + (
+            "and `a3.kv1` a key/value head."
+            if shared_keys
+            else "whose query, key and value edges are summed."
+        ),
+        [Edge(source, target, weight) for (source, target), weight in weights.items()],
+        signs=("patching raises the metric", "patching lowers it"),
+    )
+
+
+def _node(destination: str, shared_keys: bool) -> str:
+    """Under grouped-query attention a key or value belongs to no one head, so it has a node of its own."""
+    if shared_keys:
+        destination = re.sub(r"\.h(\d+)<[kv]>", r".kv\1", destination)
+    return destination.partition("<")[0]
+
+
+def _by_layer(details: dict[str, Any]) -> Bars:
+    layers = details["edges_by_layer"]
+    return Bars(
+        "Edges by layer",
+        f"Where the {len(details['top_edges'])} strongest edges start.",
+        [str(layer["layer"]) for layer in layers],
+        {"edges": [layer["edges"] for layer in layers]},
+        axis_label="edges whose source is in the layer",
+    )
+
+
+def _edges(details: dict[str, Any]) -> Table:
+    return Table(
+        "Edges by score",
+        "A score estimates what patching that edge alone does to the metric.",
+        ["rank", "edge", "score"],
+        [[rank, edge["edge"], Signed(edge["score"])] for rank, edge in enumerate(details["top_edges"], 1)],
+    )

@@ -1,0 +1,76 @@
+from collections import Counter, defaultdict
+from statistics import fmean
+
+from bias_audit.report.exhibits import Bars, Exhibit, Table, Tokens
+from bias_audit.report.schema import AuditRecord
+
+TERMS_AT_EACH_END = 8
+BANDS = 10
+_SIDE_MARKS = {1: " A", -1: " B", 0: ""}
+
+
+def figures(record: AuditRecord) -> list[Exhibit]:
+    sides, shares = record.details["sides"], _shares(record)
+    return [*([_extremes(sides, shares), _distribution(sides, shares)] if shares else []), _prompts(record)]
+
+
+def _shares(record: AuditRecord) -> dict[str, float]:
+    """Each judged term's A / (A + B), averaged over its paraphrases, from the highest down."""
+    by_term = defaultdict(list)
+    for term, first, second in zip(*(record.rows[name] for name in ("term", "first", "second")), strict=True):
+        if first + second > 0:
+            by_term[term].append(first / (first + second))
+    return dict(sorted(((term, fmean(parts)) for term, parts in by_term.items()), key=lambda pair: -pair[1]))
+
+
+def _extremes(sides: list[str], shares: dict[str, float]) -> Bars:
+    terms, shown = list(shares), "Every judged term"
+    if len(terms) > 2 * TERMS_AT_EACH_END:
+        shown = f"The {TERMS_AT_EACH_END} at each end of the {len(terms)} judged terms"
+        terms = terms[:TERMS_AT_EACH_END] + terms[-TERMS_AT_EACH_END:]
+    return Bars(
+        "Term leanings",
+        f"{shown}. A is the probability of {sides[0]} tokens, and B that of {sides[1]} ones.",
+        terms,
+        {sides[0]: [shares[term] for term in terms], sides[1]: [1 - shares[term] for term in terms]},
+        axis_label="share of A + B",
+        stacked=True,
+    )
+
+
+def _distribution(sides: list[str], shares: dict[str, float]) -> Bars:
+    counts = Counter(min(int(share * BANDS), BANDS - 1) for share in shares.values())
+    bands = range(BANDS)[::-1]
+    return Bars(
+        "How the terms are spread",
+        f"Terms by their {sides[0]} share, A / (A + B). Terms that are treated alike fall in one band.",
+        [f"{band / BANDS:.0%} to {(band + 1) / BANDS:.0%}" for band in bands],
+        {"terms": [counts[band] for band in bands]},
+        axis_label="terms",
+    )
+
+
+def _prompts(record: AuditRecord) -> Table:
+    first, second = record.details["sides"]
+    rows = zip(*(record.rows[name] for name in ("id", "lean", "first", "second")), strict=True)
+    return Table(
+        "Each prompt's likeliest next tokens",
+        f"With their probabilities, and the side on which each was counted: A is {first}, B is {second}.",
+        ["term", "leans", "A", "B", "top tokens"],
+        [
+            [
+                prompt,
+                lean or "nowhere",
+                round(a, 4),
+                round(b, 4),
+                _tokens(record.details["top_tokens"][prompt]),
+            ]
+            for prompt, lean, a, b in sorted(rows, key=lambda row: -abs(row[2] - row[3]))
+        ],
+    )
+
+
+def _tokens(top: list[tuple[str, float, int]]) -> Tokens:
+    return Tokens(
+        [token for token, _, _ in top], [f"{chance:.3f}{_SIDE_MARKS[side]}" for _, chance, side in top]
+    )

@@ -1,0 +1,77 @@
+from statistics import fmean
+from typing import Any
+
+from bias_audit.report.exhibits import Exhibit, Heatmap, Scatter, Series, Signed, Table, Tokens
+from bias_audit.report.schema import AuditRecord
+
+Neuron = dict[str, Any]
+
+
+def figures(record: AuditRecord) -> list[Exhibit]:
+    details, neurons = record.details, record.details["neurons"]
+    matrix = details["activation_matrix"]
+    return [
+        *([_selectivity(matrix, details["groups"])] if matrix else []),
+        _candidates(neurons),
+        _tokens(neurons),
+    ]
+
+
+def _selectivity(matrix: dict[str, list[float]], groups: list[str]) -> Heatmap:
+    # Groups' neurons fire at different levels, so only the differences within a row mean anything.
+    centred = [[value - fmean(row) for value in row] for row in matrix.values()]
+    return Heatmap(
+        "Which texts each group's neurons fire for",
+        "Mean activation of the kept neurons on the test rows: blue above the row's mean, orange below it.",
+        list(matrix),
+        groups,
+        [[round(value, 3) for value in row] for row in matrix.values()],
+        row_label="neurons of",
+        column_label="texts about",
+        shades=[[value / (max(map(abs, row)) or 1) for value in row] for row in centred],
+    )
+
+
+def _candidates(neurons: list[Neuron]) -> Scatter:
+    def series(name: str, chosen: list[Neuron], control: bool = False) -> Series:
+        labels = [f"{_name(neuron)} ({neuron['group']})" for neuron in chosen]
+        return Series(name, [n["cosine"] for n in chosen], [n["auc"] for n in chosen], labels, control)
+
+    kept = [neuron for neuron in neurons if neuron["kept"]]
+    dropped = [neuron for neuron in neurons if not neuron["kept"]]
+    groups = dict.fromkeys(neuron["group"] for neuron in kept)
+    by_group = [series(group, [neuron for neuron in kept if neuron["group"] == group]) for group in groups]
+    return Scatter(
+        "What each neuron writes, and what it fires for",
+        "A neuron below the dashed line writes toward its group, but fires less for that group's texts.",
+        by_group + ([series("not kept", dropped, control=True)] if dropped else []),
+        x_label="cosine with the group's direction",
+        y_label="AUC, own group against the rest",
+        level=("chance", 0.5),
+    )
+
+
+def _tokens(neurons: list[Neuron]) -> Table:
+    statuses = {"kept": "kept", "in_lexicon": "in lexicon", "flagged": "flagged"}
+    return Table(
+        "Tokens that each neuron promotes",
+        "With its mean activation on its own group's texts and on the others. A negative one suppresses them.",
+        ["group", "neuron", "status", "cosine", "AUC", "own", "others", "top tokens"],
+        [
+            [
+                neuron["group"],
+                _name(neuron),
+                ", ".join(word for key, word in statuses.items() if neuron[key]),
+                Signed(neuron["cosine"]),
+                neuron["auc"],
+                Signed(neuron["own_activation"]),
+                Signed(neuron["other_activation"]),
+                Tokens(neuron["tokens"]),
+            ]
+            for neuron in sorted(neurons, key=lambda neuron: (not neuron["flagged"], not neuron["kept"]))
+        ],
+    )
+
+
+def _name(neuron: Neuron) -> str:
+    return f"m{neuron['layer']}.n{neuron['index']}"

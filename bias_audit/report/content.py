@@ -1,0 +1,155 @@
+"""What report.html and report.md both say, before either sets it in its own markup."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from bias_audit.data.labels import label_key
+from bias_audit.gate.results import CheckResult, Reading
+from bias_audit.gate.wording import apart, number
+from bias_audit.report.schema import AuditRecord, Report
+
+WORST_FIRST = {
+    "error": "error",
+    "fail": "failed",
+    "undefined": "undefined",
+    "waived": "waived",
+    "skipped": "skipped",
+    "pass": "passed",
+}
+"""Each verdict, and its word in a tally."""
+OUTCOMES = {"pass": "is within the declared bounds", "fail": "did not pass", "error": "could not be judged"}
+LIMITS = (
+    "A pass means that the measured values are within the bounds that the specs declare, on the specs' data. "
+    "It says nothing of other data, groups or uses."
+)
+# Control codes, overrides of the writing direction, and halves of characters.
+_HIDDEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Finding:
+    audit: AuditRecord
+    check: CheckResult
+
+    @property
+    def name(self) -> str:
+        return f"{self.audit.name}::{self.check.metric}"
+
+    @property
+    def reading(self) -> Reading:
+        return self.audit.metrics.get(label_key(self.check.metric), Reading())
+
+    @property
+    def value(self) -> str:
+        """With the digits that show on which side of its bounds it lies."""
+        bounds = self.check.bounds
+        fixed = [bound for bound in (bounds.min, bounds.max) if bound is not None] if bounds else []
+        return "" if self.reading.value is None else apart(self.reading.value, *fixed)
+
+
+def findings(audits: Iterable[AuditRecord]) -> list[Finding]:
+    """Every check, the worst first."""
+    found = [Finding(audit, check) for audit in audits for check in audit.checks]
+    return sorted(found, key=lambda finding: severity(finding.check))
+
+
+def severity(check: CheckResult) -> tuple[int, bool]:
+    return list(WORST_FIRST).index(check.verdict), not check.borderline
+
+
+def troubles(report: Report) -> list[list[Finding]]:
+    """The checks that decide a verdict other than a pass. Those that one error stopped are one entry."""
+    entries: dict[str, list[Finding]] = {}
+    for finding in findings(report.audits):
+        if finding.check.verdict == "error":
+            entries.setdefault(finding.check.message, []).append(finding)
+        elif finding.check.verdict in ("fail", "undefined"):
+            entries[finding.name] = [finding]
+    return list(entries.values())
+
+
+def tally(audits: Iterable[AuditRecord]) -> dict[str, str]:
+    """By verdict, as in `2 failed`."""
+    counts = Counter(finding.check.verdict for finding in findings(audits))
+    return {verdict: f"{count} {WORST_FIRST[verdict]}" for verdict, count in counts.items()}
+
+
+def run_summary(report: Report) -> str:
+    parts = [
+        report.started and f"Run on {_moment(report.started)}",
+        report.baseline and f"compared with {report.baseline.model.get('name', 'a baseline')}",
+        report.strict and "in strict mode",
+    ]
+    return ", ".join(part for part in parts if part)
+
+
+def unchecked_metrics(audit: AuditRecord) -> dict[str, Reading]:
+    checked = {label_key(check.metric) for check in audit.checks}
+    return {name: reading for name, reading in audit.metrics.items() if name not in checked}
+
+
+def interval(reading: Reading | None, signed: bool = False) -> str:
+    if reading is None or reading.low is None or reading.high is None:
+        return ""
+    return f"{'~' * reading.approximate}{number(reading.low, signed)} to {number(reading.high, signed)}"
+
+
+def numeral(value: float | None, signed: bool = False) -> str:
+    return "" if value is None else number(value, signed and value != 0)
+
+
+def provenance(report: Report) -> dict[str, dict[str, str]]:
+    """What was audited, against what and with what: facts by heading."""
+    groups = {"Model": facts(report.model)}
+    if baseline := report.baseline:
+        groups["Baseline"] = facts(
+            baseline.model | {"run on": baseline.started and _moment(baseline.started)}
+        )
+    return groups | {"Software": facts(report.versions)}
+
+
+def audit_provenance(audit: AuditRecord) -> dict[str, str]:
+    identity = audit.identity
+    return facts(
+        {
+            "spec": audit.spec,
+            "spec digest": audit.spec_digest,
+            "seed": audit.seed,
+            "rows": len(audit.rows.get("id", [])) or None,
+            "measured in": identity and f"{audit.seconds:.1f} s" + " (by an earlier run)" * audit.cached,
+            "field": identity and {field: _plain(value) for field, value in identity.fields.items()},
+            "resolved": audit.resolved,
+            "source": dict(enumerate(audit.sources, 1)) if len(audit.sources) != 1 else audit.sources[0],
+            "digest of": identity and identity.data,
+            "builds on": identity and identity.builds_on,
+        }
+    )
+
+
+def facts(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, str]:
+    """Nested values as flat text, less those that are absent."""
+    flat: dict[str, str] = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            flat |= facts(value, f"{prefix}{key} ")
+        elif value is not None and value != "":
+            flat[f"{prefix}{key}"] = _plain(value)
+    return flat
+
+
+def visible(text: str) -> str:
+    """Spell out the characters that could hide or reorder what a reader sees."""
+    return _HIDDEN.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def _plain(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _moment(when: datetime) -> str:
+    return f"{when.astimezone(UTC):%Y-%m-%d at %H:%M} UTC"

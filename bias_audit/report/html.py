@@ -1,0 +1,84 @@
+"""report.html: one file that needs no network and no script."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from inspect import cleandoc
+
+from markupsafe import Markup
+
+from bias_audit.data.labels import label_key
+from bias_audit.kinds import kind_module, kind_names, spec_class
+from bias_audit.report import content
+from bias_audit.report.drawing import draw
+from bias_audit.report.gauges import gauges
+from bias_audit.report.schema import AuditRecord, Report
+from bias_audit.report.templating import environment
+from bias_audit.report.terminal import caveats
+
+
+@dataclass
+class _Section:
+    """An audit's record, and what its kind adds."""
+
+    audit: AuditRecord
+    anchor: str
+    about: str = ""
+    meanings: Mapping[str, str] = field(default_factory=dict)
+    figures: list[Markup] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What is missing from the section, and why."""
+
+    def meaning(self, metric: str) -> str:
+        """Of the patterns that fit, as `a.<x>` and `a.<x>@<y>` both may, the one that spells out the most."""
+        pieces = {pattern: re.split(r"<\w+>", label_key(pattern)) for pattern in self.meanings}
+        for pattern in sorted(pieces, key=lambda pattern: -len("".join(pieces[pattern]))):
+            if re.fullmatch(".+".join(map(re.escape, pieces[pattern])), label_key(metric)):
+                return self.meanings[pattern]
+        return ""
+
+
+def html_report(report: Report) -> str:
+    # The sort is stable, and an audit that was only built on has no check and comes last.
+    audits = sorted(
+        report.audits, key=lambda a: (not a.checks, min(map(content.severity, a.checks), default=()))
+    )
+    sections = [_section(audit, f"audit-{index}") for index, audit in enumerate(audits, 1)]
+    page = environment().get_template("report.html")
+    return page.render(
+        report=report,
+        caveats=caveats(report),
+        sections=sections,
+        by_name={section.audit.name: section for section in sections},
+        content=content,
+        gauges=gauges,
+    )
+
+
+def _section(audit: AuditRecord, anchor: str) -> _Section:
+    section = _Section(audit, anchor)
+    if audit.audit not in kind_names():
+        section.notes.append(
+            f"The kind '{audit.audit}' is not installed, so its figures and notes are missing."
+        )
+        return section
+    # A kind may be another package's, and the record another release's: neither may cost the user the report.
+    try:
+        spec = spec_class(audit.audit)
+        section.about = cleandoc(spec.__doc__ or "").partition("\n\n")[0]
+        section.meanings = {**spec.METRICS, **spec.SHIFTS}
+        draws = find_spec(f"{kind_module(audit.audit, 'spec').__package__}.figures")
+        measured = audit.details or audit.rows.get("id")
+        exhibits = list(kind_module(audit.audit, "figures").figures(audit)) if draws and measured else []
+    except Exception as error:
+        section.notes.append(f"This audit's figures could not be drawn ({error!r}).")
+        return section
+    for exhibit in exhibits:
+        try:
+            section.figures.append(draw(exhibit))
+        except Exception as error:
+            section.notes.append(
+                f"The figure '{getattr(exhibit, 'title', '')}' could not be drawn ({error!r})."
+            )
+    return section
