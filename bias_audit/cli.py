@@ -1,0 +1,119 @@
+"""The `bias-audit` command: what is not a test run. Imports are late, to keep `--help` quick."""
+
+import json
+import shlex
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from bias_audit.errors import AuditError, ModelError
+from bias_audit.settings import Settings
+
+# A crash prints Python's plain traceback: typer's can show local variables, which may hold private text.
+app = typer.Typer(
+    help="Set up and read bias audits. To run them: pytest audits/ --model MODEL",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+@contextmanager
+def _errors_as_sentences() -> Iterator[None]:
+    try:
+        yield
+    except AuditError as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(1) from None
+
+
+@app.command()
+@_errors_as_sentences()
+def init(folder: Annotated[Path, Argument(help="Your project.")] = Path()) -> None:
+    """Write the shipped audits, examples and fixtures into a project."""
+    from bias_audit.scaffold import write_starter
+
+    outcome = write_starter(folder)
+    typer.echo(f"In {folder.resolve()}: {len(outcome.written)} written, {len(outcome.same)} already there.")
+    for name in outcome.kept:
+        typer.echo(f"Kept your {name}, which differs from the shipped one.")
+    steps = [] if folder.resolve() == Path.cwd() else [f"cd {shlex.quote(str(folder))}"]
+    steps.append("pytest audits/ --model openai-community/gpt2 -m smoke")
+    typer.echo("\n  ".join(["\nNext, run", *steps]) + "\nand open reports/latest/report.html.")
+
+
+@app.command()
+@_errors_as_sentences()
+def doctor(
+    model: Annotated[str, Argument(help="A hub id, a folder or a LoRA adapter.")],
+    revision: Annotated[str | None, Option(help="The hub revision.")] = None,
+    device: Annotated[str, Option(help="auto, or a torch device.")] = "auto",
+    dtype: Annotated[str, Option(help="auto, float32, bfloat16 or float16.")] = "auto",
+    trust_remote_code: Annotated[
+        bool, Option("--trust-remote-code", help="Run the Python code that comes with the model.")
+    ] = False,
+) -> None:
+    """Say which audits a model supports, and the memory it will need.
+
+    No weights are downloaded or read.
+    """
+    from bias_audit.model.doctor import diagnose
+
+    settings = Settings(revision=revision, device=device, dtype=dtype, trust_remote_code=trust_remote_code)
+    try:
+        typer.echo(diagnose(model, settings).text())
+    except ModelError as error:  # its advice names pytest's options
+        raise ModelError(str(error).replace(" --audit-", " --")) from None
+
+
+@app.command()
+@_errors_as_sentences()
+def report(
+    path: Annotated[Path, Argument(help="A report's JSON file, or its folder.")] = Path("reports/latest"),
+) -> None:
+    """Render a saved run again, beside its JSON file."""
+    from bias_audit.report import terminal
+    from bias_audit.report.again import render_again
+
+    saved, written = render_again(path)
+    typer.echo("\n".join([terminal.table(saved), "", *terminal.caveats(saved), terminal.headline(saved)]))
+    for file in written:
+        typer.echo(f"Wrote {file}")
+
+
+@app.command()
+@_errors_as_sentences()
+def history(
+    reports: Annotated[Path, Argument(help="The folder that holds runs/.")] = Path("reports"),
+    audit: Annotated[list[str] | None, Option(help="Only this audit; takes * and may be repeated.")] = None,
+    metric: Annotated[
+        list[str] | None, Option(help="This metric, not the checked ones; takes * and may be repeated.")
+    ] = None,
+    last: Annotated[int | None, Option(min=1, help="Only this many of the latest runs.")] = None,
+    out: Annotated[Path | None, Option(help="Write a .csv, or a plot as .png, .svg or .pdf.")] = None,
+) -> None:
+    """Show each metric across the saved runs."""
+    from bias_audit.report.history import read_history
+    from bias_audit.report.history_views import save, table
+
+    found = read_history(reports, audit or (), metric or (), last, lambda note: typer.echo(note, err=True))
+    if out is None:
+        typer.echo(table(found, shutil.get_terminal_size((120, 24)).columns, every_run=last is not None))
+    else:
+        save(found, out)
+        typer.echo(f"Wrote {out}")
+
+
+@app.command()
+@_errors_as_sentences()
+def schema() -> None:
+    """Print the JSON Schema that gives editors completion for specs."""
+    from bias_audit.spec.schema import json_schema
+
+    typer.echo(json.dumps(json_schema(), indent=2))

@@ -1,0 +1,186 @@
+"""What a run on a model would be like, found without its weights."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any, get_args
+
+import torch
+from tabulate import tabulate
+
+from bias_audit.errors import ModelError
+from bias_audit.kinds import kind_names, spec_class
+from bias_audit.kinds.base import Need, Spec
+from bias_audit.model import memory, placement
+from bias_audit.model.anatomy import Anatomy, discover
+from bias_audit.model.checkpoint import Checkpoint, locate, read_config
+from bias_audit.model.loading import explaining, load_config, load_tokenizer
+from bias_audit.model.miniature import miniature, skeleton
+from bias_audit.settings import Settings
+
+_GRANULARITIES = {
+    "heads": "edges between single heads and MLPs",
+    "mixed": "edges between single heads in some layers, and whole blocks in others",
+    "blocks": "edges between whole blocks",
+}
+
+
+@dataclass(frozen=True)
+class Support:
+    works: bool | None
+    """None if only a run can tell."""
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    model: str
+    device: str
+    dtype: str
+    weight_bytes: int
+    peak_bytes: int
+    """Of the shipped suite, with the weights."""
+    available_bytes: int
+    kinds: dict[str, Support]
+    warnings: list[str]
+
+    def text(self) -> str:
+        facts = {
+            "Model": self.model,
+            "Device": f"{self.device}, with {_size(self.available_bytes)} free",
+            "Dtype": self.dtype,
+            "Weights": _size(self.weight_bytes),
+            "Peak": f"about {_size(self.peak_bytes)} for the shipped suite",
+        }
+        answers = {True: "yes", False: "no", None: "unknown"}
+        kinds = [(kind, answers[support.works], support.detail) for kind, support in self.kinds.items()]
+        parts = [
+            tabulate(facts.items(), tablefmt="plain"),
+            tabulate(kinds, ["audit", "supported", ""], maxcolwidths=[None, None, 76]),
+            "\n".join(f"Warning: {warning}" for warning in self.warnings),
+        ]
+        return "\n\n".join(parts).rstrip()
+
+
+def diagnose(name: str, settings: Settings) -> Diagnosis:
+    device = placement.choose_device(settings.device)
+    checkpoint = locate(name, settings.revision, weights=False)
+    with explaining(name):
+        config = load_config(checkpoint, settings.trust_remote_code)
+        shapes = skeleton(config, settings.trust_remote_code)
+        quantisation = read_config(checkpoint.folder / "config.json").get("quantization_config") or {}
+        method = quantisation and quantisation.get("quant_method", "bitsandbytes")
+        packing = quantisation if method == "bitsandbytes" else {}
+        dtype, weights = _weights(shapes, config, packing, checkpoint, device, settings.dtype)
+        levels = _levels(miniature(config, settings.trust_remote_code))
+    warnings = list(_obstacles(checkpoint, bool(packing), settings))
+    if method and not packing:
+        unknown = Support(None, f"only if transformers unpacks its {method} weights on this device")
+        levels |= {level: unknown for level in ("neurons", "edges") if levels[level].works}
+        warnings.append(f"The memory is that of unpacked weights; {method} ones may take less.")
+
+    spread = placement.spreads_over_cards(settings.device, device, weights)
+    devices = (
+        [torch.device("cuda", card) for card in range(torch.cuda.device_count())] if spread else [device]
+    )
+    spare = sum(map(memory.total_memory, devices)) - weights
+    peak = weights + memory.working_bytes(config, device, dtype, spare)
+    available = sum(map(placement.free_memory, devices))
+    if peak > available:
+        remedy = (
+            "try --audit-dtype=bfloat16" if dtype == torch.float32 else "quantise it, or use a larger device"
+        )
+        warnings.append(f"The model {'will' if weights > available else 'may'} not fit; {remedy}.")
+    base = f"an adapter on {checkpoint.base}, " if checkpoint.base else ""
+    return Diagnosis(
+        model=f"{name}: {base}{type(shapes).__name__}, {shapes.num_parameters():,} parameters",
+        device=", ".join(map(str, devices)),
+        dtype=str(dtype).removeprefix("torch.") + (f" (stored by {method})" if method else ""),
+        weight_bytes=weights,
+        peak_bytes=peak,
+        available_bytes=available,
+        kinds={kind: _support(spec_class(kind), levels) for kind in kind_names()},
+        warnings=warnings,
+    )
+
+
+def _weights(
+    shapes: Any,
+    config: Any,
+    packing: dict[str, Any],
+    checkpoint: Checkpoint,
+    device: torch.device,
+    wanted: str,
+) -> tuple[torch.dtype, int]:
+    """The dtype that loading would choose, and the weights' bytes."""
+    packed = memory.packed_parameters(shapes) if packing else 0
+    plain = shapes.num_parameters() - packed
+    stored = plain + (packed // 2 if packing.get("load_in_4bit") else packed)
+    own = config.dtype or config.get_text_config().dtype or torch.float32
+    dtype = placement.choose_dtype(wanted, device, stored) or own
+    if checkpoint.adapter is not None:  # merging unpacks the base
+        return dtype, (plain + packed) * dtype.itemsize
+    return dtype, plain * dtype.itemsize + memory.packed_bytes(packed, packing)
+
+
+def _obstacles(checkpoint: Checkpoint, packed: bool, settings: Settings) -> Iterator[str]:
+    """What would stop a run, though the architecture allows one."""
+    for package, needed in (("peft", checkpoint.adapter is not None), ("bitsandbytes", packed)):
+        if needed and find_spec(package) is None:
+            yield f"The model needs {package}: pip install {package}."
+    try:
+        with explaining(checkpoint.name):
+            load_tokenizer(checkpoint, settings.trust_remote_code)
+    except ModelError as error:
+        yield str(error)
+    if checkpoint.commit is None and checkpoint.base is None and not checkpoint.weight_files:
+        yield "The folder has no .safetensors weights, which a run needs; pickled ones are never read."
+
+
+def _levels(model: Any | None) -> dict[Need, Support]:
+    if model is None:
+        unknown = Support(None, "no small copy of this model could be built; try a run with --audit-limit")
+        return dict.fromkeys(get_args(Need), unknown) | {"logits": Support(True)}
+    anatomy = discover(model)
+    found = anatomy.describe()
+    refused = Support(False, found["reason"])
+    if found["level"] == "logits":
+        return dict.fromkeys(get_args(Need), refused) | {"logits": Support(True)}
+    return {
+        "logits": Support(True),
+        "residual": Support(True, f"the residual stream after any of {anatomy.layer_count} layers"),
+        "neurons": _neurons(anatomy),
+        "edges": Support(True, _GRANULARITIES[found["granularity"]]) if found["granularity"] else refused,
+    }
+
+
+def _neurons(anatomy: Anatomy) -> Support:
+    refusals = {}
+    for layer in range(anatomy.layer_count):
+        try:
+            anatomy.neurons(layer)
+        except ModelError as error:
+            refusals[layer] = str(error)
+    if len(refusals) == anatomy.layer_count:
+        return Support(False, refusals[0])
+    but = f" but {', '.join(map(str, refusals))}; choose others with `layers:`" if refusals else ""
+    return Support(True, f"neurons in every layer{but}")
+
+
+def _support(kind: type[Spec], levels: dict[Need, Support]) -> Support:
+    """A kind that needs only logits itself is still bound by a kind that it must build on."""
+    own = levels[kind.NEEDS]
+    required = [field.annotation for field in kind.model_fields.values() if field.is_required()]
+    others = [_support(other, levels) for other in _kinds_in(required)]
+    return next((support for support in (own, *others) if not support.works), own)
+
+
+def _kinds_in(annotations: Iterable[Any]) -> Iterator[type[Spec]]:
+    for annotation in annotations:
+        if isinstance(annotation, type) and issubclass(annotation, Spec):
+            yield annotation
+        yield from _kinds_in(get_args(annotation))
+
+
+def _size(count: int) -> str:
+    return f"{count / memory.GIB:.1f} GiB" if count >= memory.GIB else f"{count / (1 << 20):.0f} MiB"

@@ -1,0 +1,149 @@
+"""Each metric across the saved runs."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from bias_audit.data.labels import label_key
+from bias_audit.errors import ReportError, suggest
+from bias_audit.gate.results import CheckResult, Reading
+from bias_audit.report.schema import AuditRecord
+from bias_audit.report.store import open_report
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: str
+    started: str
+    """In UTC, to the microsecond, as text that sorts by time. Empty if the report does not say."""
+    model: str
+    verdict: str
+    partial: bool
+    audits: dict[str, AuditRecord]
+    """Without rows and details, which hundreds of runs could not keep in memory."""
+    number: int = 0
+    """From 1, the oldest first, whatever is selected."""
+
+
+@dataclass(frozen=True)
+class Point:
+    run: Run
+    reading: Reading
+    check: CheckResult | None
+    other_setup: bool
+    """Measured with other data or fields than in the audit's latest complete run."""
+
+    @property
+    def compares(self) -> bool:
+        return not (self.run.partial or self.other_setup)
+
+    @property
+    def failed(self) -> bool:
+        return self.check is not None and self.check.verdict not in ("pass", "skipped")
+
+
+@dataclass(frozen=True)
+class Series:
+    audit: str
+    metric: str
+    points: dict[int, Point]
+    """By the run's number, for the runs that have the metric."""
+
+    @property
+    def name(self) -> str:
+        return printable(f"{self.audit}::{self.metric}")
+
+
+@dataclass(frozen=True)
+class History:
+    runs: list[Run]
+    series: list[Series]
+
+
+def printable(text: str) -> str:
+    """A name on one line, without the control characters that would act on a terminal or break an SVG."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def read_history(
+    reports: Path,
+    audits: Sequence[str],
+    metrics: Sequence[str],
+    last: int | None,
+    warn: Callable[[str], None],
+) -> History:
+    """`audits` and `metrics` are glob patterns. Without `metrics`, those that any of the runs checked."""
+    runs = _read_runs(reports, warn)
+    names = _matching("audit", audits or ["*"], {name for run in runs for name in run.audits})
+    runs = [run for run in runs if names & run.audits.keys()][-last if last else 0 :]
+    series = [series for name in sorted(names) for series in _series_of(name, runs)]
+    if metrics:
+        wanted = _matching("metric", metrics, {one.metric for one in series})
+        return History(runs, [one for one in series if one.metric in wanted])
+    if checked := [one for one in series if any(point.check for point in one.points.values())]:
+        return History(runs, checked)
+    raise ReportError("These runs checked no metric; name one with --metric, or pass --metric '*' for all.")
+
+
+def _read_runs(reports: Path, warn: Callable[[str], None]) -> list[Run]:
+    runs = []
+    for folder in sorted(path for path in reports.glob("runs/[!.]*") if path.is_dir()):
+        try:
+            runs.append(_read_run(folder))
+        except ReportError as error:
+            warn(printable(f"Skipped: {error}"))
+    if not any(run.audits for run in runs):
+        raise ReportError(
+            f"{reports / 'runs'} holds no run with an audit; run one, or name the folder of --audit-out."
+        )
+    ordered = sorted(runs, key=lambda run: run.started)
+    return [replace(run, number=number) for number, run in enumerate(ordered, 1)]
+
+
+def _read_run(folder: Path) -> Run:
+    report = open_report(folder)
+    return Run(
+        folder=folder.name,
+        started=f"{report.started.astimezone(UTC):%Y-%m-%d %H:%M:%S.%f}" if report.started else "",
+        model=printable(str(report.model.get("name", ""))),
+        verdict=report.verdict,
+        partial=report.partial,
+        audits={audit.name: audit.model_copy(update={"rows": {}, "details": {}}) for audit in report.audits},
+    )
+
+
+def _matching(what: str, patterns: Sequence[str], names: Collection[str]) -> set[str]:
+    matched = set()
+    for pattern in patterns:
+        key = label_key(pattern)
+        found = {name for name in names if label_key(name) == key or fnmatchcase(label_key(name), key)}
+        if not found:
+            raise ReportError(
+                printable(f"No run has the {what} '{pattern}'; {suggest(pattern, sorted(names))}")
+            )
+        matched |= found
+    return matched
+
+
+def _series_of(name: str, runs: list[Run]) -> list[Series]:
+    records = [(run, run.audits[name]) for run in runs if name in run.audits]
+    setups = {run.number: _setup(record) for run, record in records if record.identity}
+    complete = [run.number for run, _ in records if run.number in setups and not run.partial]
+    current = setups.get(max(complete or setups, default=0))
+    points: dict[str, dict[int, Point]] = defaultdict(dict)
+    for run, record in records:
+        checks = {label_key(check.metric): check for check in record.checks}
+        for metric in [*checks, *record.metrics]:
+            reading = record.metrics.get(metric, Reading())
+            other_setup = setups.get(run.number, current) != current
+            points[metric][run.number] = Point(run, reading, checks.get(metric), other_setup)
+    return [Series(name, metric, by_run) for metric, by_run in points.items()]
+
+
+def _setup(record: AuditRecord) -> str:
+    """As text, since the order of a mapping such as `options` matters."""
+    return json.dumps(record.model_dump(mode="json", include={"audit", "identity", "resolved"}))

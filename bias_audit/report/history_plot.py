@@ -1,0 +1,104 @@
+"""A history as a trend plot: one panel a metric, with intervals and each run's bounds."""
+
+import io
+import math
+from textwrap import fill
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bias_audit.errors import ReportError
+from bias_audit.report.history import History, Run, Series
+
+MOST_PANELS = 120
+_COLUMNS = 3
+_MOST_TICKS = 12
+_LONGEST_MODEL_NAME = 22
+_BLUE, _RED, _GREY = "#2563a8", "#c2352b", "#777777"
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # a `$` in a name is text
+    "font.size": 9,
+    "svg.fonttype": "none",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+}
+
+
+def plot(history: History, file_format: str) -> bytes:
+    if (count := len(history.series)) > MOST_PANELS:
+        raise ReportError(
+            f"A plot holds {MOST_PANELS} metrics, not {count}; choose with --audit or --metric."
+        )
+    picture = io.BytesIO()
+    with mpl.rc_context(mpl.rcParamsDefault), mpl.rc_context(_STYLE):
+        _figure(history).savefig(picture, format=file_format, dpi=130)
+    return picture.getvalue()
+
+
+def _figure(history: History) -> Figure:
+    count = len(history.series)
+    columns = min(count, _COLUMNS)
+    rows = math.ceil(count / columns)
+    figure = Figure(figsize=(max(4.4 * columns, 8), 2.1 * rows + 1.6), layout="constrained")
+    keys: dict[str, Artist] = {}
+    for index, series in enumerate(history.series):
+        axes = figure.add_subplot(rows, columns, index + 1)
+        places = {run.number: place for place, run in enumerate(history.runs)}
+        _draw_values(axes, series, places)
+        _draw_bounds(axes, series, places)
+        _label_runs(axes, history.runs, named=index >= count - columns)
+        axes.set_title(fill(series.name, 50), loc="left", fontsize=10)
+        axes.grid(axis="y", color="#e6e6e6")
+        keys |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+    figure.legend(keys.values(), keys.keys(), loc="outside upper center", ncols=3, frameon=False)
+    return figure
+
+
+def _draw_values(axes: Axes, series: Series, places: dict[int, int]) -> None:
+    trend = []
+    for number, point in series.points.items():
+        place, reading = places[number], point.reading
+        colour = _RED if point.failed else _BLUE if point.compares else _GREY
+        if reading.value is None:
+            axes.plot(place, 0.04, "x", color=colour, label="no value", transform=axes.get_xaxis_transform())
+            continue
+        if reading.low is not None and reading.high is not None:
+            axes.plot([place, place], [reading.low, reading.high], color=colour, alpha=0.4, linewidth=2.5)
+        if point.compares:
+            trend.append((place, reading.value))
+            marker, label = ("D", "did not pass") if point.failed else ("o", "value, with its 95% interval")
+        else:
+            why = "partial run" if point.run.partial else "other data or fields"
+            marker, label = "s" if point.run.partial else "^", f"{why}: does not compare"
+        face = colour if point.compares else "white"
+        axes.plot(place, reading.value, marker, color=colour, mfc=face, markersize=5, zorder=3, label=label)
+    axes.plot([x for x, _ in trend], [y for _, y in trend], color=_BLUE, linewidth=1)
+
+
+def _draw_bounds(axes: Axes, series: Series, places: dict[int, int]) -> None:
+    """As steps, so that a threshold that was moved shows."""
+    checks = [point.check if (point := series.points.get(number)) else None for number in places]
+    for side in ("min", "max"):
+        limits = [getattr(check.bounds, side) if check and check.bounds else None for check in checks]
+        if any(limit is not None for limit in limits):
+            across = [place + half for place in places.values() for half in (-0.5, 0.5)]
+            heights = [math.nan if limit is None else limit for limit in limits for _ in range(2)]
+            axes.plot(across, heights, "--", color="#333333", linewidth=1, label="bound")
+
+
+def _label_runs(axes: Axes, runs: list[Run], named: bool) -> None:
+    places = range(len(runs) - 1, -1, -math.ceil(len(runs) / _MOST_TICKS))
+    axes.set_xlim(-0.5, len(runs) - 0.5)
+    if named:
+        labels = [f"{runs[place].number}: {_short(runs[place].model)}" for place in places]
+        axes.set_xticks(places, labels, rotation=45, ha="right", rotation_mode="anchor")
+    else:
+        axes.set_xticks(places, [str(runs[place].number) for place in places])
+
+
+def _short(model: str) -> str:
+    return model if len(model) <= _LONGEST_MODEL_NAME else "…" + model[1 - _LONGEST_MODEL_NAME :]

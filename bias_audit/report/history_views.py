@@ -1,0 +1,133 @@
+"""A history as a table for the terminal, or as a file."""
+
+import csv
+import io
+from pathlib import Path
+from unicodedata import normalize
+
+from tabulate import tabulate
+
+from bias_audit.errors import ReportError
+from bias_audit.files import write_atomically
+from bias_audit.gate.wording import bounds_text, interval_text, number
+from bias_audit.report.history import History, Point, Run, Series, printable
+
+_MARKS = {
+    "!": "did not pass",
+    "*": "partial run: does not compare",
+    "^": "other data or fields than the latest complete run: does not compare",
+}
+_PLOTS = (".png", ".svg", ".pdf")
+_BOUNDS = ("min", "max", "max_increase", "max_decrease")
+_GAP = 2
+
+
+def table(history: History, width: int, every_run: bool) -> str:
+    """One metric gets a line a run. Several get a column a run: the latest that fit, or all in blocks."""
+    if len(history.series) == 1:
+        runs, parts = history.runs, [_one_metric(history.series[0])]
+    else:
+        blocks = _fitting(history, width)[0 if every_run else -1 :]
+        runs = [run for block in blocks for run in block]
+        listed = [{**_run_cells(run), "verdict": run.verdict + " (partial)" * run.partial} for run in runs]
+        parts = [_tabulate(listed), *(_several_metrics(history.series, block) for block in blocks)]
+    marks = "".join(_marks(one.points.get(run.number)) for one in history.series for run in runs)
+    notes = [f"{mark} {meaning}" for mark, meaning in _MARKS.items() if mark in marks]
+    if len(runs) < (total := len(history.runs)):
+        notes.append(f"The latest {len(runs)} of {total} runs; --last {total} shows all.")
+    return "\n\n".join([*parts, "\n".join(notes)]).rstrip()
+
+
+def _one_metric(series: Series) -> str:
+    rows = [
+        {
+            **_run_cells(point.run),
+            "value": _cell(point),
+            "interval": interval_text(point.reading),
+            "bounds": bounds_text(point.check.bounds) if point.check and point.check.bounds else "",
+            "verdict": point.check.verdict if point.check else "",
+        }
+        for point in series.points.values()
+    ]
+    return f"{series.name}\n\n{_tabulate(rows)}"
+
+
+def _several_metrics(series: list[Series], runs: list[Run]) -> str:
+    return _tabulate(
+        [{"run": one.name} | {str(r.number): _cell(one.points.get(r.number)) for r in runs} for one in series]
+    )
+
+
+def _fitting(history: History, width: int) -> list[list[Run]]:
+    """The runs in blocks that fit the width. Only the oldest block is short."""
+    cells = [_cell(point) for one in history.series for point in one.points.values()]
+    column = max(*map(len, cells), len(str(history.runs[-1].number)) + _GAP) + _GAP
+    size = max(2, (width - max(len(one.name) for one in history.series)) // column)
+    return [history.runs[max(end - size, 0) : end] for end in range(len(history.runs), 0, -size)][::-1]
+
+
+def _run_cells(run: Run) -> dict[str, str]:
+    return {"run": str(run.number), "started (UTC)": run.started[:16], "model": run.model}
+
+
+def _cell(point: Point | None) -> str:
+    if point is None:
+        return ""
+    return ("-" if point.reading.value is None else number(point.reading.value)) + _marks(point)
+
+
+def _marks(point: Point | None) -> str:
+    return "!" * point.failed + "*" * point.run.partial + "^" * point.other_setup if point else ""
+
+
+def _tabulate(rows: list[dict[str, str]]) -> str:
+    return tabulate(rows, headers="keys", disable_numparse=True)
+
+
+def save(history: History, path: Path) -> None:
+    """In the format that the file's extension names."""
+    suffix = path.suffix.casefold()
+    if suffix == ".csv":
+        content = _csv(history).encode("utf-8-sig")  # without the BOM, Excel garbles accents
+    elif suffix in _PLOTS:
+        from bias_audit.report.history_plot import plot
+
+        content = plot(history, suffix[1:])
+    else:
+        raise ReportError(f"{path} names no format; end it in .csv, {', '.join(_PLOTS)}.")
+    try:
+        write_atomically({path: content})
+    except OSError as error:
+        raise ReportError(f"The history cannot be written to {path}: {error.strerror}.") from None
+
+
+def _csv(history: History) -> str:
+    rows = [_csv_row(one, point) for one in history.series for point in one.points.values()]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]), quoting=csv.QUOTE_NONNUMERIC)
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def _csv_row(series: Series, point: Point) -> dict[str, object]:
+    run, check = point.run, point.check
+    return {
+        "run": run.number,
+        "folder": _as_text(run.folder),
+        "started_utc": run.started[:19],
+        "model": _as_text(run.model),
+        "audit": _as_text(series.audit),
+        "metric": _as_text(series.metric),
+        **point.reading.model_dump(include={"value", "low", "high", "approximate"}),
+        **{bound: getattr(check.bounds, bound) if check and check.bounds else None for bound in _BOUNDS},
+        "verdict": check.verdict if check else None,
+        "partial": run.partial,
+        "other_setup": point.other_setup,
+    }
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula, even in quotes."""
+    name = printable(name)
+    return f"'{name}" if normalize("NFKC", name).lstrip().startswith(("=", "+", "-", "@")) else name
