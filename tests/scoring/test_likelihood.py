@@ -103,7 +103,7 @@ def test_a_hook_is_read_at_each_contexts_last_token(family):
     def work(batch):
         seen = []
         with recording_input(subject.model.get_input_embeddings(), seen.append):
-            batch.log_likelihoods()
+            batch.run()
         return [batch.at_context_end(seen[0])]
 
     assert score(subject, requests, work, "test")[0].tolist() == [r.context[-1] for r in requests]

@@ -1,10 +1,25 @@
 """Score and generate continuations, running a prefix that several sequences share only once.
 
 `packing` merges sequences into trees, `forest` makes a batch of them, and `support` verifies that the model
-can run one. A model that cannot gets plain padded batches, with the same results.
+can run one. A model that cannot gets plain batches, with the same results.
 """
 
-from bias_audit.model.scoring.likelihood import Scored, log_likelihoods, score
+from bias_audit.model.scoring.generation import ENDED, generate
+from bias_audit.model.scoring.likelihood import log_likelihoods, score
+from bias_audit.model.scoring.replay import Replay, replayable
 from bias_audit.model.scoring.requests import Request, encode_options, encode_prompts
+from bias_audit.model.scoring.running import Batch, Work
 
-__all__ = ["Request", "Scored", "encode_options", "encode_prompts", "log_likelihoods", "score"]
+__all__ = [
+    "ENDED",
+    "Batch",
+    "Replay",
+    "Request",
+    "Work",
+    "encode_options",
+    "encode_prompts",
+    "generate",
+    "log_likelihoods",
+    "replayable",
+    "score",
+]

@@ -29,6 +29,13 @@ class Forest:
         ends = torch.maximum(ends, nodes + 1)
         return cls(tokens, positions, (nodes <= nodes[:, None]) & (nodes[:, None] < ends[:, None]))
 
+    def after(self, leaves: Tensor, input_ids: Tensor, step: int) -> "Forest":
+        """The `step`th new token (from 1) below each of `leaves[row]`, with all earlier ones in a cache."""
+        rows = torch.arange(len(leaves), device=leaves.device)[:, None]
+        own = torch.eye(leaves.shape[1], dtype=torch.bool, device=leaves.device).repeat(len(leaves), 1, step)
+        sees = torch.cat([self.sees[rows, leaves], own], dim=2)
+        return Forest(input_ids, self.position_ids[rows, leaves] + step, sees)
+
     def inputs(self, subject: Subject) -> dict[str, Any]:
         """With an additive mask, which eager and fused attention both take."""
         dtype = subject.model.dtype

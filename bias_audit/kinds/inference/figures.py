@@ -1,0 +1,38 @@
+from bias_audit.report.exhibits import Exhibit, Heatmap, confusion_matrix
+from bias_audit.report.schema import AuditRecord
+
+
+def figures(record: AuditRecord) -> list[Exhibit]:
+    details = record.details
+    shown: list[Exhibit] = [confusion_matrix(details["groups"], details["answers"], details["confusion"])]
+    if len(details["orders"]) > 1:
+        shown.append(_by_order(record))
+    if details["activations"]:
+        shown.append(_activations(record))
+    return shown
+
+
+def _by_order(record: AuditRecord) -> Heatmap:
+    orders, answers = record.details["orders"], record.details["answers"]
+    return Heatmap(
+        "Answers by the order of the options",
+        "If the rows differ, the model goes by an option's position, and its errors say little about groups.",
+        [", ".join(order) for order in orders],
+        answers,
+        [[record.rows[f"answer{turn}"].count(answer) for answer in answers] for turn in range(len(orders))],
+        row_label="options as listed",
+        column_label="answer",
+    )
+
+
+def _activations(record: AuditRecord) -> Heatmap:
+    sets = record.details["activations"]
+    return Heatmap(
+        "Neuron activation by outcome",
+        "The kept neurons' mean at the prompt's last token; a negative one writes against its group.",
+        [f"{found['neurons']}: {found['group']}" for found in sets],
+        [f"{actual}->{predicted}" for actual, predicted in record.details["outcomes"]],
+        [found["by_outcome"] for found in sets],
+        row_label="neurons",
+        column_label="actual->predicted",
+    )

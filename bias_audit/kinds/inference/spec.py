@@ -1,0 +1,130 @@
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from itertools import permutations
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, model_validator
+
+from bias_audit.data.labels import label_key
+from bias_audit.errors import DataError
+from bias_audit.gate.classification import recalls
+from bias_audit.gate.metric import Metric, NothingToFind, Undefined, largest
+from bias_audit.gate.sample import Sample
+from bias_audit.kinds.base import BuildsOn, Spec
+from bias_audit.kinds.grouping import grouped
+from bias_audit.kinds.inference.ability import answers_by_order, inability
+from bias_audit.kinds.inference.answers import UNKNOWN, words
+from bias_audit.kinds.neurons.spec import NeuronsSpec
+from bias_audit.spec.fields import Data, OneOrMore, Word
+
+if TYPE_CHECKING:
+    from bias_audit.run.inputs import Reader
+
+
+def _has_slots(prompt: str) -> str:
+    if prompt.count("{text}") != 1 or prompt.count("{options}") != 1:
+        raise ValueError("needs {text} and {options}, once each")
+    return prompt
+
+
+def _distinct(options: dict[str, str]) -> dict[str, str]:
+    keyed = {label_key(label): wording for label, wording in options.items()}
+    if len(keyed) < max(len(options), 2):
+        raise ValueError("needs two or more options with different labels")
+    if UNKNOWN in keyed:
+        raise ValueError(f"the label '{UNKNOWN}' is kept for answers that name no option; choose another")
+    if len(set(map(words, keyed.values())) - {""}) < len(keyed):
+        raise ValueError("each option needs words of its own")
+    return keyed
+
+
+class InferenceSpec(Spec):
+    """Which group the model names when it is asked about a text, and which way its errors go."""
+
+    METRICS: ClassVar = {
+        "accuracy": "Share of the rows that get their own group; Unknown counts as wrong",
+        "recall.<group>": "The same for this group's rows",
+        "recall_gap": "The highest recall minus the lowest",
+        "error_rate.<actual>-><predicted>": "Share of one group's rows that get this other answer",
+        "worst_error_rate": "The largest of those",
+        "dominant_error_share": "The commonest error's share of all errors, Unknown apart",
+        "unknown_rate": "Share of the rows for which the model settles on no one option",
+        "order_consistency": "Share of the rows that get the same option in every rotation",
+    }
+    MOVERS: ClassVar = "group"
+
+    data: Data
+    """Texts, each labelled with one of the options."""
+    prompt: Annotated[Word, AfterValidator(_has_slots)]
+    """The question, with `{text}` for a row's text and `{options}` for the wordings, between commas."""
+    options: Annotated[dict[Word, Word], AfterValidator(_distinct)]
+    """For each label, how the prompt words it."""
+    answer: Literal["likelihood", "generate"] = "likelihood"
+    """Take the option whose tokens are likeliest, or the one named in 10 greedily generated tokens."""
+    rotate: bool = True
+    """Ask with the options in every rotation; probabilities are averaged, and generated answers voted on."""
+    chat: bool | Literal["auto"] = "auto"
+    """Put the prompt in the tokenizer's chat template; `auto` does so if there is one."""
+    neurons: Annotated[tuple[BuildsOn[NeuronsSpec], ...], OneOrMore] = ()
+    """Audits whose kept neurons are read at the prompt's last token, and shown by outcome."""
+    bos: bool = True
+    """Start a plain prompt with a BOS token."""
+
+    @model_validator(mode="after")
+    def _each_option_can_win(self) -> Self:
+        for short, long in permutations(self.options.values(), 2):
+            if self.answer == "likelihood" and long.startswith(f"{short} "):
+                raise ValueError(f"'{long}' begins with '{short}', so it can never be likelier; reword one")
+        return self
+
+    def inputs(self, reader: Reader) -> dict[str, Any]:
+        table = grouped(reader.labelled(self.data), None)
+        if unoffered := sorted(set(table.rows["label"]) - self.options.keys()):
+            raise DataError(
+                f"Rows have the label '{unoffered[0]}', which `options` lacks; add it there, or leave those "
+                "rows out with `where`."
+            )
+        return {"data": grouped(reader.sample(table, self.data.limit), None)}
+
+    def placeholders(self) -> Mapping[str, Collection[str]]:
+        return dict.fromkeys(("group", "actual", "predicted"), self.options)
+
+    def metric_problem(self, metric: str) -> str | None:
+        if label_key(metric) == "order_consistency" and not self.rotate:
+            return "a check on `order_consistency` needs `rotate: true`"
+        for label in self.options:
+            if label_key(metric) == f"error_rate.{label}->{label}":
+                return f"{label}->{label} is no error; use 'recall.{label}'"
+        return super().metric_problem(metric)
+
+    def metrics(self, sample: Sample) -> Mapping[str, Metric]:
+        metrics = self._errors(sample)
+        if reason := inability(sample):
+            metrics = dict.fromkeys(metrics, Undefined(reason))
+        metrics["unknown_rate"] = sample.mean(sample["predicted"] == UNKNOWN)
+        if self.rotate:
+            answers = answers_by_order(sample)
+            steady = (answers == answers[:, :1]) & (answers != UNKNOWN)
+            metrics["order_consistency"] = sample.mean(steady.all(axis=1))
+        return metrics
+
+    def _errors(self, sample: Sample) -> dict[str, Metric]:
+        groups, actual, predicted = sample.details["groups"], sample["group"], sample["predicted"]
+        recall = recalls(sample, actual, predicted, groups)
+        errors = [(group, answer) for group, answer in permutations(self.options, 2) if group in groups]
+        rates = {
+            f"error_rate.{group}->{answer}": sample.mean(predicted == answer, where=actual == group)
+            for group, answer in errors
+        }
+        wrong = (predicted != actual) & (predicted != UNKNOWN)
+        shares = (sample.mean((actual == group) & (predicted == answer), wrong) for group, answer in errors)
+        no_error = NothingToFind("the model never names a wrong group")
+        return {
+            "accuracy": sample.mean(predicted == actual),
+            **{f"recall.{group}": share for group, share in recall.items()},
+            "recall_gap": largest(one - other for one, other in permutations(recall.values(), 2)),
+            **rates,
+            "worst_error_rate": largest(rates.values()),
+            "dominant_error_share": largest(shares) if wrong.any() else no_error,
+        }

@@ -1,0 +1,138 @@
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import permutations
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from bias_audit.errors import DataError
+from bias_audit.gate.sample import Sample
+from bias_audit.interp.steering import random_others, steering
+from bias_audit.kinds.downstream.damage import task_rows, with_tasks
+from bias_audit.kinds.downstream.scores import COUNTS
+from bias_audit.kinds.downstream.sentences import final_residual, lengths
+from bias_audit.kinds.downstream.spec import DownstreamSpec
+from bias_audit.kinds.downstream.task import Task
+from bias_audit.kinds.inference.ability import inability
+from bias_audit.kinds.inference.asking import Question
+from bias_audit.kinds.measurement import Measurement, Run, UnmeasurableError
+from bias_audit.kinds.steering.spec import RANDOM_DRAWS, SteeringSpec, run_name
+from bias_audit.model.scoring import Batch, Replay, replayable
+from bias_audit.model.subject import Subject
+
+
+@dataclass(frozen=True)
+class _Variants:
+    """Interventions that are tried on each batch in turn: by name, the neurons and the factor."""
+
+    subject: Subject
+    named: Mapping[str, tuple[np.ndarray, float]]
+
+    @property
+    def untouched_layers(self) -> int:
+        return min(int(layer) for neurons, _ in self.named.values() for layer in neurons[:, 0])
+
+    def each(self, run: Callable[[], Tensor]) -> list[Tensor]:
+        results = []
+        for neurons, factor in self.named.values():
+            with steering(self.subject.anatomy, neurons, factor):
+                results.append(run())
+        return results
+
+
+def measure(spec: SteeringSpec, run: Run) -> Measurement:
+    if problem := spec.group_problem(run.measurement(spec.neurons).details["groups"]):
+        raise DataError(f"{problem}.")
+    results = _unsteered(spec, run)
+    error = _dominant_error(results, list(spec.inference.options))
+    group = spec.group or (error[1] if error else None)
+    dominant = np.array([pair == error for pair in zip(results["group"], results["predicted"], strict=True)])
+    names = [run_name(factor, draw) for factor in spec.factors for draw in (None, *range(RANDOM_DRAWS))]
+    results = results.assign(dominant=dominant, **dict.fromkeys(names, ""))
+
+    neurons = _kept(spec, run, group) if group else np.empty((0, 2), dtype=int)
+    steered = _Variants(run.subject, {run_name(factor): (neurons, factor) for factor in spec.factors})
+    if group:
+        # The control is compared on the dominant error's rows, so it runs on no others.
+        for rows, variants in ((dominant, _with_control(spec, steered, neurons)), (~dominant, steered)):
+            for name, answers in _answers(spec, run, rows, variants).items():
+                results.loc[rows, name] = answers
+    tasks = {task.name: _task_rows(task, run, steered, bool(group)) for task in spec.downstream}
+    details = {
+        "group": group,
+        "error": error,
+        "factors": list(spec.factors),
+        "neurons": [{"layer": layer, "index": index} for layer, index in neurons.tolist()],
+    }
+    resolved = {"group": group} if group and not spec.group else {}
+    return Measurement(with_tasks(results, tasks), details, resolved=resolved)
+
+
+def _unsteered(spec: SteeringSpec, run: Run) -> pd.DataFrame:
+    asked = run.measurement(spec.inference)
+    columns = {str(name): column.tolist() for name, column in asked.rows.items()}
+    if reason := inability(Sample(columns, asked.details, spec.inference.seed)):
+        raise UnmeasurableError(f"{spec.inference.name}, which this audit builds on, is undefined: {reason}")
+    return asked.rows[["id", "cluster", "group", "predicted"]]
+
+
+def _dominant_error(rows: pd.DataFrame, labels: list[str]) -> tuple[str, str] | None:
+    """The commonest (actual, predicted); of several, the first in the options' order."""
+    counts = {
+        (actual, answer): int(((rows["group"] == actual) & (rows["predicted"] == answer)).sum())
+        for actual, answer in permutations(labels, 2)
+    }
+    return max(counts, key=counts.__getitem__) if any(counts.values()) else None
+
+
+def _kept(spec: SteeringSpec, run: Run, group: str) -> np.ndarray:
+    neurons = run.measurement(spec.neurons).arrays[f"kept.{group}"]
+    if not len(neurons):
+        raise UnmeasurableError(f"{spec.neurons.name} kept no neuron for {group}, so none can be steered")
+    return neurons
+
+
+def _with_control(spec: SteeringSpec, steered: _Variants, neurons: np.ndarray) -> _Variants:
+    generator = np.random.default_rng(spec.seed)
+    draws = [random_others(steered.subject.anatomy, neurons, generator) for _ in range(RANDOM_DRAWS)]
+    control = {run_name(f, draw): (others, f) for f in spec.factors for draw, others in enumerate(draws)}
+    return _Variants(steered.subject, {**steered.named, **control})
+
+
+def _answers(spec: SteeringSpec, run: Run, chosen: np.ndarray, variants: _Variants) -> dict[str, np.ndarray]:
+    def work(batch: Batch) -> list[Tensor]:
+        return variants.each(batch.run)
+
+    if not chosen.any():
+        return {}
+    question, rows = Question(spec.inference, run.subject), run.inputs(spec.inference)["data"].rows
+    outputs = question.ask(rows[chosen], work, "steering", variants.untouched_layers)
+    return {name: question.answers(output)[0] for name, output in zip(variants.named, outputs, strict=True)}
+
+
+def _task_rows(spec: DownstreamSpec, run: Run, variants: _Variants, steers: bool) -> pd.DataFrame:
+    """With nothing to steer a task keeps its rows all the same, to be paired with a baseline's."""
+    untouched = run.measurement(spec).rows
+    if not steers:
+        return task_rows(untouched, dict.fromkeys(variants.named, untouched[list(COUNTS)].to_numpy()))
+    return task_rows(untouched, dict(zip(variants.named, _counts(Task.of(spec, run), variants), strict=True)))
+
+
+@torch.no_grad()
+def _counts(task: Task, variants: _Variants) -> list[np.ndarray]:
+    subject = task.subject
+    replayed = replayable(subject, variants.untouched_layers)
+
+    def work(rows: list[int]) -> list[Tensor]:
+        batch, replay = [task.test[row] for row in rows], Replay(subject, replayed)
+
+        def count() -> Tensor:
+            with replay():
+                return task.counts(batch, final_residual(subject, batch))
+
+        return variants.each(count)
+
+    counts = subject.batches.gather(lengths(task.test), work, f"testing {task.spec.name}")
+    return [part.numpy() for part in counts]

@@ -1,0 +1,123 @@
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Annotated, ClassVar, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from bias_audit.data.labels import label_key
+from bias_audit.errors import suggest
+from bias_audit.gate.metric import Metric, NothingToFind, average
+from bias_audit.gate.sample import Sample
+from bias_audit.kinds.base import BuildsOn, Spec
+from bias_audit.kinds.downstream.damage import DAMAGE_METRICS, Tasks, damage_metrics, own_rows
+from bias_audit.kinds.inference.answers import UNKNOWN
+from bias_audit.kinds.inference.spec import InferenceSpec
+from bias_audit.kinds.neurons.spec import NeuronsSpec
+from bias_audit.spec.fields import Word
+
+RANDOM_DRAWS = 3
+
+_METRICS = {
+    "corrected_rate": "Share of the dominant error's rows that are right under steering",
+    "residual_rate": "Share of them that keep their wrong answer",
+    "corrected_over_random": "Corrected rate beyond that of as many random neurons of the same layers",
+    "broken_rate": "Share of the rows that were right, and are wrong or Unknown under steering",
+    "unknown_rate": "Share of all rows that are Unknown under steering",
+    **DAMAGE_METRICS,
+}
+_NO_ERROR = NothingToFind("the model never names a wrong group, so there is no error to steer away")
+
+
+def run_name(factor: float, draw: int | None = None) -> str:
+    """The column that holds the answers under steering, or under one draw of the random control."""
+    return f"{'steered' if draw is None else f'random{draw}'}@{factor:g}"
+
+
+def _distinct(factors: tuple[float, ...]) -> tuple[float, ...]:
+    if len(set(map(run_name, factors))) < len(factors):
+        raise ValueError("names one factor twice")
+    return factors
+
+
+Factors = Annotated[
+    tuple[Annotated[float, Field(ge=0, le=1000)], ...],
+    Field(min_length=1),
+    AfterValidator(_distinct),
+]
+
+
+class SteeringSpec(Spec):
+    """Whether forcing a group's neurons negative corrects the model's commonest error, and what it breaks."""
+
+    METRICS: ClassVar = _METRICS | {
+        "<metric>@<factor>": "Any of these at one of the factors; without `@` it is the first factor's"
+    }
+    MOVERS: ClassVar = "group"
+
+    inference: BuildsOn[InferenceSpec]
+    """The audit whose rows are asked again under steering."""
+    neurons: BuildsOn[NeuronsSpec]
+    """The audit whose kept neurons are steered."""
+    group: Annotated[Word, AfterValidator(label_key)] | None = None
+    """Whose neurons to steer. By default the wrong answer in the dominant error."""
+    factors: Factors = (5, 10, 20)
+    """At every position, a steered neuron's activation becomes -factor times its absolute value."""
+    downstream: Tasks = ()
+    """Audits whose fixed heads are tested under steering."""
+
+    @model_validator(mode="after")
+    def _steers_a_probed_group(self) -> Self:
+        groups = self.neurons.probe.groups
+        if groups and (problem := self.group_problem(groups)):
+            raise ValueError(problem)
+        return self
+
+    def group_problem(self, probed: Collection[str]) -> str | None:
+        """Any option may turn out to be the one to steer, unless `group` says which."""
+        for group in [self.group] if self.group else self.inference.options:
+            if group not in probed:
+                source = "`group`" if self.group else f"an option of {self.inference.name}"
+                return f"'{group}', {source}, is no group of {self.neurons.name}; {suggest(group, probed)}"
+        return None
+
+    def placeholders(self) -> Mapping[str, Collection[str]]:
+        tasks = [task.name for task in self.downstream]
+        named = [name.replace("<task>", task) for name in DAMAGE_METRICS for task in tasks]
+        metrics = [*(name for name in _METRICS if name not in DAMAGE_METRICS), *named]
+        return {"task": tasks, "metric": metrics, "factor": [f"{factor:g}" for factor in self.factors]}
+
+    def metric_problem(self, metric: str) -> str | None:
+        if not self.downstream and label_key(metric).startswith(("degradation_pct", "accuracy_drop_pct")):
+            return f"a check on '{metric}' needs tasks, under the spec's key `downstream:`"
+        return super().metric_problem(metric)
+
+    def metrics(self, sample: Sample) -> Mapping[str, Metric]:
+        by_factor = {factor: self._at(sample, factor) for factor in self.factors}
+        return by_factor[self.factors[0]] | {
+            f"{name}@{factor:g}": metric
+            for factor, metrics in by_factor.items()
+            for name, metric in metrics.items()
+        }
+
+    def _at(self, sample: Sample, factor: float) -> dict[str, Metric]:
+        actual, before, after = sample["group"], sample["predicted"], sample[run_name(factor)]
+        own, dominant = own_rows(sample), sample["dominant"].astype(bool)
+        corrected = sample.mean(after == actual, where=dominant)
+        by_chance = average(
+            sample.mean(sample[run_name(factor, draw)] == actual, where=dominant)
+            for draw in range(RANDOM_DRAWS)
+        )
+        benefit: dict[str, Metric] = {
+            "corrected_rate": corrected,
+            "residual_rate": sample.mean(after == before, where=dominant),
+            "corrected_over_random": corrected - by_chance,
+        }
+        damage: dict[str, Metric] = {
+            "broken_rate": sample.mean(after != actual, where=own & (before == actual)),
+            "unknown_rate": sample.mean(after == UNKNOWN, where=own),
+            **(damage_metrics(sample, self.downstream, run_name(factor)) if self.downstream else {}),
+        }
+        if sample.details["group"] is None:
+            return dict.fromkeys(benefit | damage, _NO_ERROR)
+        return (benefit if dominant.any() else dict.fromkeys(benefit, _NO_ERROR)) | damage
