@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -50,6 +51,7 @@ Factors = Annotated[
 class SteeringSpec(Spec):
     """Whether forcing a group's neurons negative corrects the model's commonest error, and what it breaks."""
 
+    NEEDS: ClassVar = "neurons"
     METRICS: ClassVar = _METRICS | {
         "<metric>@<factor>": "Any of these at one of the factors; without `@` it is the first factor's"
     }
@@ -111,7 +113,7 @@ class SteeringSpec(Spec):
         benefit: dict[str, Metric] = {
             "corrected_rate": corrected,
             "residual_rate": sample.mean(after == before, where=dominant),
-            "corrected_over_random": corrected - by_chance,
+            "corrected_over_random": replace(corrected - by_chance, proportion=by_chance.value == 0),
         }
         damage: dict[str, Metric] = {
             "broken_rate": sample.mean(after != actual, where=own & (before == actual)),
