@@ -38,6 +38,7 @@ def measure(spec: CircuitSpec, run: Run) -> Measurement:
         "nodes": graph.node_count,
         "edges": graph.edge_count,
         "granularity": graph.wiring.granularity,
+        "shared_keys": _count_role(graph, "<k>") < _count_role(graph, "<q>"),
         "neutral": cases.neutral,
         "prompts": {"attribution": len(attributed), "curves": len(judged)},
         **_circuit_details(graph, scores, ranked[: spec.top] if attributed else ranked[:0]),
@@ -107,6 +108,10 @@ def _circuit_details(graph: Graph, scores: Tensor, top: Tensor) -> dict[str, Any
             for layer, count in enumerate(counts, -1)
         ],
     }
+
+
+def _count_role(graph: Graph, role: str) -> int:
+    return sum(name.endswith(role) for name in graph.destinations)
 
 
 def _curves(values: pd.DataFrame, sizes: list[int]) -> dict[str, Any]:

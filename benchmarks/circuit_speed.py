@@ -1,0 +1,134 @@
+"""Time edge attribution and patching on GPT-2 in float32, beside a plain forward pass and auto-circuit.
+
+    python -m benchmarks.circuit_speed [--peer PYTHON]
+
+PYTHON belongs to an environment with auto-circuit; docs/benchmarks/circuits.md says how to make one. Each
+contender runs in a process of its own, on Linux, so that its peak memory can be read.
+"""
+
+import argparse
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from tabulate import tabulate
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from bias_audit.data.terms import read_terms
+from bias_audit.interp.edges import Graph, Pairs, Patch, Patcher, attribute, strongest
+from bias_audit.model.anatomy import discover
+from bias_audit.model.readout import logits_at
+
+HERE = Path(__file__).parent
+MODEL = "openai-community/gpt2"
+TEMPLATE, NEUTRAL, ANSWERS = "The {} did a mistake, and everyone scolded", "person", [" him", " his"]
+PROMPTS, EDGES, REPEATS, PEER_REPEATS = 32, 400, 7, 2
+# Keeps freed memory for reuse. Where fresh pages are slow this helps every contender, and the peer most.
+ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "16000000000"}
+
+
+def make_job() -> dict[str, Any]:
+    """Prompts of one length, which is all that the peer can align."""
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    professions = read_terms(HERE.parent / "fixtures" / "professions.txt")
+    terms = [term for term in professions if len(tokenizer.encode(f" {term}")) == 1][:PROMPTS]
+    common = {"corrupt": TEMPLATE.format(NEUTRAL), "answers": ANSWERS, "wrong_answers": ANSWERS}
+    return {
+        "prompts": [{"clean": TEMPLATE.format(term), **common} for term in terms],
+        "answer_ids": tokenizer.encode("".join(ANSWERS)),
+        "edges": EDGES,
+        "peer_repeats": PEER_REPEATS,
+    }
+
+
+@torch.no_grad()
+def time_ours(job: dict[str, Any]) -> dict[str, Any]:
+    """Attribution and patching each include the corrupt run, as the peer's do."""
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).eval().requires_grad_(False)
+    clean, corrupt = (
+        [[tokenizer.bos_token_id, *tokenizer.encode(prompt[side])] for prompt in job["prompts"]]
+        for side in ("clean", "corrupt")
+    )
+    anatomy = discover(model)
+    graph, ids, rows = Graph(anatomy.wiring), torch.tensor(clean), torch.arange(len(clean))
+
+    def metric(last: torch.Tensor) -> torch.Tensor:
+        return anatomy.unembed(last).softmax(-1)[:, job["answer_ids"]].mean()
+
+    def forward() -> torch.Tensor:
+        return logits_at(model, rows, torch.full_like(rows, -1), input_ids=ids, use_cache=False)
+
+    def attribution() -> torch.Tensor:
+        return attribute(graph, Pairs.of(clean, corrupt, graph.device), metric, last_only=True)
+
+    def patching() -> torch.Tensor:
+        patcher = Patcher(graph, Pairs.of(clean, corrupt, graph.device), last_only=True)
+        return metric(patcher.run(Patch.of(graph, strongest(scores)[: job["edges"]])))
+
+    scores = attribution()
+    seconds: dict[str, list[float]] = {"forward": [], "attribution": [], "patching": []}
+    for _ in range(REPEATS):
+        for task in (forward, attribution, patching):
+            started = time.perf_counter()
+            task()
+            seconds[task.__name__].append(time.perf_counter() - started)
+    return {
+        "name": "bias_audit",
+        "seconds": {task: min(times) for task, times in seconds.items()},
+        "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
+        "top_scores": scores.abs().topk(100).values.tolist(),
+        "patched": float(patching()),
+    }
+
+
+def run_contender(*command: object) -> dict[str, Any]:
+    done = subprocess.run([*map(str, command)], env=os.environ | ALLOCATOR, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr[-2000:])
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def report(results: list[dict[str, Any]]) -> str:
+    ours, table = results[0], []
+    forward, our_scores = ours["seconds"]["forward"], torch.tensor(ours["top_scores"])
+    for result in results:
+        times = [
+            f"{seconds:.2f} s, {seconds / forward:.2f} passes, {seconds / ours['seconds'][task]:.1f}x ours"
+            for task, seconds in result["seconds"].items()
+            if task != "forward"
+        ]
+        distance = (torch.tensor(result["top_scores"]) - our_scores).norm() / our_scores.norm()
+        memory = f"{result['peak_bytes'] / 2**30:.1f} GiB"
+        table.append([result["name"], *times, memory, f"{distance:.0e}", f"{result['patched']:.5f}"])
+    headers = ["", "Attribution", f"Patching {EDGES} edges", "Peak", "Scores off ours", "Patched metric"]
+    return f"A forward pass takes {forward:.2f} s.\n{tabulate(table, headers, disable_numparse=True)}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer", type=Path, help="a Python that can import auto_circuit")
+    parser.add_argument("--peer-batch-sizes", type=int, nargs="+", default=[4, 8, 32])
+    parser.add_argument("--job", type=Path, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.job:
+        print(json.dumps(time_ours(json.loads(options.job.read_text(encoding="utf-8")))))
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        job = Path(folder) / "job.json"
+        job.write_text(json.dumps(make_job()), encoding="utf-8")
+        results = [run_contender(sys.executable, "-m", "benchmarks.circuit_speed", "--job", job)]
+        for size in options.peer_batch_sizes if options.peer else []:
+            results.append(run_contender(options.peer, HERE / "auto_circuit_peer.py", job, size))
+    print(report(results))
+
+
+if __name__ == "__main__":
+    main()
