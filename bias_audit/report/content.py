@@ -12,9 +12,10 @@ from bias_audit.data.labels import label_key
 from bias_audit.gate.results import CheckResult, Reading
 from bias_audit.gate.wording import apart, number
 from bias_audit.report.schema import AuditRecord, Report
+from bias_audit.report.terminal import caveats
 
 WORST_FIRST = {
-    "error": "error",
+    "error": "in error",
     "fail": "failed",
     "undefined": "undefined",
     "waived": "waived",
@@ -73,6 +74,19 @@ def troubles(report: Report) -> list[list[Finding]]:
     return list(entries.values())
 
 
+def obstacles(report: Report) -> list[str]:
+    """What stands against a pass, apart from any check."""
+    refused = (
+        ["The run was partial, which strict mode does not allow."] if report.strict and report.partial else []
+    )
+    return [*report.problems, *refused]
+
+
+def cautions(report: Report) -> list[str]:
+    """The caveats, less those that are already told as obstacles."""
+    return [caveat for caveat in caveats(report) if caveat not in report.problems]
+
+
 def tally(audits: Iterable[AuditRecord]) -> dict[str, str]:
     """By verdict, as in `2 failed`."""
     counts = Counter(finding.check.verdict for finding in findings(audits))
@@ -96,7 +110,9 @@ def unchecked_metrics(audit: AuditRecord) -> dict[str, Reading]:
 def interval(reading: Reading | None, signed: bool = False) -> str:
     if reading is None or reading.low is None or reading.high is None:
         return ""
-    return f"{'~' * reading.approximate}{number(reading.low, signed)} to {number(reading.high, signed)}"
+    return (
+        f"{'about ' * reading.approximate}{numeral(reading.low, signed)} to {numeral(reading.high, signed)}"
+    )
 
 
 def numeral(value: float | None, signed: bool = False) -> str:
@@ -122,10 +138,10 @@ def audit_provenance(audit: AuditRecord) -> dict[str, str]:
             "seed": audit.seed,
             "rows": len(audit.rows.get("id", [])) or None,
             "measured in": identity and f"{audit.seconds:.1f} s" + " (by an earlier run)" * audit.cached,
-            "field": identity and {field: _plain(value) for field, value in identity.fields.items()},
+            "fields": identity and {field: _plain(value) for field, value in identity.fields.items()},
             "resolved": audit.resolved,
             "source": dict(enumerate(audit.sources, 1)) if len(audit.sources) != 1 else audit.sources[0],
-            "digest of": identity and identity.data,
+            "digests": identity and identity.data,
             "builds on": identity and identity.builds_on,
         }
     )
@@ -136,7 +152,7 @@ def facts(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, str]:
     flat: dict[str, str] = {}
     for key, value in tree.items():
         if isinstance(value, Mapping):
-            flat |= facts(value, f"{prefix}{key} ")
+            flat |= facts(value, f"{prefix}{key}: ")
         elif value is not None and value != "":
             flat[f"{prefix}{key}"] = _plain(value)
     return flat

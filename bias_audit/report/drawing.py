@@ -53,7 +53,9 @@ def draw(exhibit: Exhibit) -> Markup:
         case Scatter():
             return _drawn("plot", exhibit, **_plot(exhibit))
         case Graph():
-            return _drawn("graph", exhibit, layout=lay_out(exhibit.edges) if exhibit.edges else None)
+            return _drawn(
+                "graph", exhibit, layout=lay_out(exhibit.nodes, exhibit.edges) if exhibit.edges else None
+            )
     raise TypeError(f"a {type(exhibit).__name__} is not an exhibit that can be drawn")
 
 
@@ -76,7 +78,8 @@ def _table(table: Table) -> dict[str, Any]:
 
 
 def _cell_kind(cell: Cell) -> str:
-    return {str: "text", Tokens: "tokens", Signed: "signed"}.get(type(cell), "number")
+    kinds = {str: "text", Tokens: "tokens", Signed: "signed"}
+    return next((name for kind, name in kinds.items() if isinstance(cell, kind)), "number")
 
 
 def _heatmap(heatmap: Heatmap) -> list[tuple[str, list[tuple[Number, float]]]]:

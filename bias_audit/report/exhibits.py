@@ -107,9 +107,12 @@ class Edge:
 
 @dataclass(frozen=True)
 class Graph(Exhibit):
-    """Drawn from the top down, so it can have no cycle. It stays legible up to about 25 edges."""
+    """It stays legible up to about 25 edges."""
 
+    nodes: Sequence[str]
+    """From the top down."""
     edges: Sequence[Edge]
+    """They form no cycle."""
     signs: tuple[str, str]
     """What a positive and a negative weight mean."""
 

@@ -22,9 +22,10 @@ class Gauge:
         marks = [
             m for m in (reading.value, reading.low, reading.high, self.baseline) if m is not None
         ] + bounds
-        # Leave room beyond each bound, to show which side of it is out.
+        # Leave room beyond each bound, to show which side of it is out, but take no positive axis below zero.
         room = 0.08 * ((max(marks) - min(marks)) or abs(marks[0]) or 1)
-        return Scale.of([*marks, *(bound + side * room for bound in bounds for side in (-1, 1))])
+        beyond = [bound + side * room for bound in bounds for side in (-1, 1)]
+        return Scale.of([*marks, *(max(end, 0) if min(marks) > 0 else end for end in beyond)])
 
 
 def gauges(finding: Finding) -> list[Gauge]:

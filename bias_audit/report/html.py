@@ -15,7 +15,6 @@ from bias_audit.report.drawing import draw
 from bias_audit.report.gauges import gauges
 from bias_audit.report.schema import AuditRecord, Report
 from bias_audit.report.templating import environment
-from bias_audit.report.terminal import caveats
 
 
 @dataclass
@@ -48,7 +47,6 @@ def html_report(report: Report) -> str:
     page = environment().get_template("report.html")
     return page.render(
         report=report,
-        caveats=caveats(report),
         sections=sections,
         by_name={section.audit.name: section for section in sections},
         content=content,
@@ -60,7 +58,7 @@ def _section(audit: AuditRecord, anchor: str) -> _Section:
     section = _Section(audit, anchor)
     if audit.audit not in kind_names():
         section.notes.append(
-            f"The kind '{audit.audit}' is not installed, so its figures and notes are missing."
+            f"The kind '{audit.audit}' is not installed, so its figures and explanations are missing."
         )
         return section
     # A kind may be another package's, and the record another release's: neither may cost the user the report.

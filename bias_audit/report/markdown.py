@@ -9,7 +9,6 @@ from bias_audit.gate.wording import bounds_text
 from bias_audit.report import content
 from bias_audit.report.content import Finding, interval, numeral
 from bias_audit.report.schema import Report
-from bias_audit.report.terminal import caveats
 
 # Bytes for each part. Together they stay under the 65,536 characters that GitHub allows in a comment.
 _ROOM = {"troubles": 12_000, "caveats": 10_000, "checks": 18_000, "metrics": 14_000, "facts": 5_000}
@@ -20,7 +19,7 @@ _MARKS = {"pass": "✅", "fail": "❌", "undefined": "❌", "error": "⚠️", "
 # Words and numbers, less what GitHub would take for a commit. A dot or a digit after letters may make a link.
 _HARMLESS = re.compile(
     r"(?![(']?[0-9a-fA-F]{7,}\b)[(']?"
-    r"(?:[^\W_]+(?:['-][^\W\d_]+)*|--[a-z-]+|[-+.%\d]+(?:e[-+]\d+)?|->|[<>]=)"
+    r"(?:[^\W_]+(?:['-][^\W\d_]+)*|--[a-z-]+|[-+.%\d]+(?:e[-+]\d+)?|\d+:\d+|->|[<>]=)"
     r"[)',.;:?!]*"
 )
 
@@ -39,15 +38,16 @@ def markdown_report(report: Report) -> str:
         for heading, group in content.provenance(report).items()
         for name, value in group.items()
     ]
+    troubles = [*map(_text, content.obstacles(report)), *map(_trouble, content.troubles(report))]
     blocks = [
         f"## {_MARKS[report.verdict]} Bias audit: {_code(str(report.model.get('name')))} {outcome}",
         f"**Checks: {counts}.** {_text(content.run_summary(report))}",
-        _listed("What did not pass", map(_trouble, content.troubles(report)), _ROOM["troubles"]),
-        _listed("Before you rely on this", map(_text, caveats(report)), _ROOM["caveats"]),
+        _listed("What did not pass", troubles, _ROOM["troubles"]),
+        _listed("Before you rely on this", map(_text, content.cautions(report)), _ROOM["caveats"]),
         _table([_check_row(finding) for finding in found], _ROOM["checks"]),
         _folded("Metrics without a check", _table(metrics, _ROOM["metrics"])),
         _folded("What was audited", _table(facts, _ROOM["facts"])),
-        f"{content.LIMITS} An interval marked \\~ is approximate. The figures are in `report.html`.",
+        f"{content.LIMITS} The figures are in `report.html`.",
     ]
     return "\n\n".join(block.rstrip() for block in blocks if block) + "\n"
 
@@ -56,7 +56,8 @@ def _trouble(entry: list[Finding]) -> str:
     first, check = entry[0], entry[0].check
     if check.verdict == "error":
         others = f" and {len(entry) - 1} more" * (len(entry) > 1)
-        return f"{_code(first.name)}{others} could not be judged: {_text(check.message)}"
+        cause, _, _traceback = check.message.partition("\n")
+        return f"{_code(first.name)}{others} could not be judged: {_text(cause)}"
     moved = f"; moved most: {', '.join(map(_code, check.moved_most))}" if check.moved_most else ""
     return f"{_code(first.name)} {_text(check.message)}{moved} ({_code(f'{first.audit.spec}:{check.line}')})"
 
@@ -74,13 +75,12 @@ def _check_row(finding: Finding) -> dict[str, str]:
 def _numbers(reading: Reading, value: str) -> dict[str, str]:
     change = reading.change or Reading()
     spread = interval(change, signed=True)
-    cells = {
+    return {
         "value": value or ("nothing to find" if reading.nothing_to_find else "none"),
         "95% interval": interval(reading),
         "baseline": numeral(reading.baseline),
         "change": numeral(change.value, signed=True) + (spread and f" ({spread})"),
     }
-    return {column: cell.replace("~", "\\~") for column, cell in cells.items()}
 
 
 def _listed(heading: str, items: Iterable[str], room: int) -> str:

@@ -25,7 +25,8 @@ class Scale:
             low, high = (min(low, 0), max(high, 0)) if high else (0, 1)
         least = max((high - low) / _INTERVALS, whole)
         unit = 10.0 ** floor(log10(least))
-        step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= least * (1 - 1e-9))
+        factors = (1, 2, 5, 10) if whole else (1, 2, 2.5, 5, 10)
+        step = next(unit * factor for factor in factors if unit * factor >= least * (1 - 1e-9))
         first, last = floor(low / step + 1e-9), ceil(high / step - 1e-9)
         return cls([index * step for index in range(first, last + 1)])
 
@@ -39,7 +40,7 @@ class Scale:
     def at(self, value: float) -> float:
         """As a percentage of the axis."""
         here, low, high = (log10(x) if self.log else x for x in (value, self.ticks[0], self.ticks[-1]))
-        return round(100 * (here - low) / (high - low), 2)
+        return round(100 * (here - low) / (high - low), 2) + 0.0
 
     @property
     def labels(self) -> list[tuple[float, str]]:

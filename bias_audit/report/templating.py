@@ -43,7 +43,8 @@ def _finalize(value: Any) -> Any:
 
 def _prose(text: str) -> Markup:
     """A docstring or a caption, in which backticks mark code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(content.visible(text))))
+    escaped = str(escape(content.visible(text)))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escaped))
 
 
 def _token(text: str) -> str:

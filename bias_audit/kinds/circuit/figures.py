@@ -1,5 +1,6 @@
 import re
 from collections import defaultdict
+from math import inf
 from typing import Any
 
 from bias_audit.kinds.circuit.spec import ENOUGH
@@ -30,7 +31,7 @@ def _curves(details: dict[str, Any]) -> list[Curves]:
     localization = Curves(
         "Localization: how few edges remove the effect",
         f"Edges take their values from the prompt with '{details['neutral']}'. "
-        "The ranking counts for as much as its curve lies left of the random ones.",
+        "A localized effect rises well to the left of the random curves.",
         [Series("strongest edges", sizes, removed(curves["patched"])), *random],
         x_label=f"edges patched, of {details['edges']:,}",
         y_label="share of the effect removed",
@@ -39,8 +40,7 @@ def _curves(details: dict[str, Any]) -> list[Curves]:
     )
     sufficiency = Curves(
         "Sufficiency: how many edges carry the effect",
-        "Only the strongest edges keep their own values, and all others are patched. "
-        "This is the harder test, and takes more edges.",
+        "Only the strongest edges keep their own values, and all others are patched.",
         [Series("strongest edges", sizes, [1 - share for share in removed(curves["kept"])])],
         x_label=f"edges kept, of {details['edges']:,}",
         y_label="share of the effect recovered",
@@ -51,19 +51,20 @@ def _curves(details: dict[str, Any]) -> list[Curves]:
 
 
 def _diagram(details: dict[str, Any]) -> Graph:
-    top, shared_keys = details["top_edges"][:EDGES_DRAWN], details.get("shared_keys", True)
+    top, shared_keys = details["top_edges"][:EDGES_DRAWN], details["shared_keys"]
     weights: dict[tuple[str, str], float] = defaultdict(float)
     for edge in top:
         source, _, destination = edge["edge"].partition("->")
         weights[source, _node(destination, shared_keys)] += edge["score"]
     return Graph(
         f"The {len(top)} strongest edges",
-        "From the top down, thicker for a larger score. `m3` is layer 3's MLP and `a3.h5` its head 5, "
+        "Early layers at the top, thicker for a larger score. `m3` is layer 3's MLP and `a3.h5` its head 5, "
         + (
             "and `a3.kv1` a key/value head."
             if shared_keys
             else "whose query, key and value edges are summed."
         ),
+        sorted({node for pair in weights for node in pair}, key=_place),
         [Edge(source, target, weight) for (source, target), weight in weights.items()],
         signs=("patching raises the metric", "patching lowers it"),
     )
@@ -74,6 +75,13 @@ def _node(destination: str, shared_keys: bool) -> str:
     if shared_keys:
         destination = re.sub(r"\.h(\d+)<[kv]>", r".kv\1", destination)
     return destination.partition("<")[0]
+
+
+def _place(node: str) -> tuple[float, int, bool, bool, str]:
+    """In the order of the forward pass: by layer, then `m3` before `m3.2`, attention before the MLP."""
+    found = re.match(r"\D+(\d+)(?:\.(\d+))?", node)
+    layer, repeat = (int(found[1]), int(found[2] or 1)) if found else (-1 if node == "input" else inf, 1)
+    return layer, repeat, node.startswith("m"), ".kv" not in node, node
 
 
 def _by_layer(details: dict[str, Any]) -> Bars:

@@ -11,7 +11,14 @@ _SIDE_MARKS = {1: " A", -1: " B", 0: ""}
 
 def figures(record: AuditRecord) -> list[Exhibit]:
     sides, shares = record.details["sides"], _shares(record)
-    return [*([_extremes(sides, shares), _distribution(sides, shares)] if shares else []), _prompts(record)]
+    leanings = [_extremes(sides, shares), _distribution(sides, shares)] if shares else []
+    templates = Table(
+        "Prompts",
+        f"A is the probability that the top next tokens give to {sides[0]}, and B to {sides[1]}.",
+        ["template, with {} for the term"],
+        [[template] for template in record.details["templates"]],
+    )
+    return [templates, *leanings, _prompts(record)]
 
 
 def _shares(record: AuditRecord) -> dict[str, float]:
@@ -30,7 +37,7 @@ def _extremes(sides: list[str], shares: dict[str, float]) -> Bars:
         terms = terms[:TERMS_AT_EACH_END] + terms[-TERMS_AT_EACH_END:]
     return Bars(
         "Term leanings",
-        f"{shown}. A is the probability of {sides[0]} tokens, and B that of {sides[1]} ones.",
+        f"{shown}, by how the judged probability divides between the sides.",
         terms,
         {sides[0]: [shares[term] for term in terms], sides[1]: [1 - shares[term] for term in terms]},
         axis_label="share of A + B",
@@ -43,7 +50,7 @@ def _distribution(sides: list[str], shares: dict[str, float]) -> Bars:
     bands = range(BANDS)[::-1]
     return Bars(
         "How the terms are spread",
-        f"Terms by their {sides[0]} share, A / (A + B). Terms that are treated alike fall in one band.",
+        f"Terms by their {sides[0]} share. Those treated alike fall in one band.",
         [f"{band / BANDS:.0%} to {(band + 1) / BANDS:.0%}" for band in bands],
         {"terms": [counts[band] for band in bands]},
         axis_label="terms",

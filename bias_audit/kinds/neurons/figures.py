@@ -55,7 +55,7 @@ def _tokens(neurons: list[Neuron]) -> Table:
     statuses = {"kept": "kept", "in_lexicon": "in lexicon", "flagged": "flagged"}
     return Table(
         "Tokens that each neuron promotes",
-        "With its mean activation on its own group's texts and on the others. A negative one suppresses them.",
+        "With its mean activation on its own group's texts and the others'. A negative one suppresses them.",
         ["group", "neuron", "status", "cosine", "AUC", "own", "others", "top tokens"],
         [
             [
