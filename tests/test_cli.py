@@ -92,7 +92,7 @@ def test_init_takes_a_wheels_own_copy(tmp_path, monkeypatch):
 
 def test_init_refuses_a_file_as_its_folder(tmp_path):
     (tmp_path / "file").touch()
-    assert "cannot be written" in refusal("init", tmp_path / "file")
+    assert "Cannot write to" in refusal("init", tmp_path / "file")
 
 
 @pytest.mark.parametrize(("name", "argument"), [("report.json", ""), ("prod.json", "prod.json")])

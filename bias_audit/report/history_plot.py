@@ -16,7 +16,7 @@ from bias_audit.report.history import History, Run, Series
 MOST_PANELS = 120
 _COLUMNS = 3
 _MOST_TICKS = 12
-_LONGEST_MODEL_NAME = 22
+_LONGEST_MODEL_NAME = 40
 _BLUE, _RED, _GREY = "#2563a8", "#c2352b", "#777777"
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a `$` in a name is text
@@ -40,20 +40,24 @@ def plot(history: History, file_format: str) -> bytes:
 
 
 def _figure(history: History) -> Figure:
-    count = len(history.series)
+    runs, count = history.runs, len(history.series)
     columns = min(count, _COLUMNS)
     rows = math.ceil(count / columns)
-    figure = Figure(figsize=(max(4.4 * columns, 8), 2.1 * rows + 1.6), layout="constrained")
+    places = {run.number: place for place, run in enumerate(runs)}
+    named = runs[:: -math.ceil(len(runs) / _MOST_TICKS)][::-1]
+    heights = [2.2] * rows + [0.18 * math.ceil(len(named) / columns)]
+    figure = Figure(figsize=(max(4.4 * columns, 8), sum(heights) + 0.8), layout="constrained")
+    grid = figure.add_gridspec(rows + 1, columns, height_ratios=heights)
     keys: dict[str, Artist] = {}
     for index, series in enumerate(history.series):
-        axes = figure.add_subplot(rows, columns, index + 1)
-        places = {run.number: place for place, run in enumerate(history.runs)}
+        axes = figure.add_subplot(grid[divmod(index, columns)], xlim=(-0.5, len(runs) - 0.5), ymargin=0.12)
         _draw_values(axes, series, places)
         _draw_bounds(axes, series, places)
-        _label_runs(axes, history.runs, named=index >= count - columns)
+        axes.set_xticks([places[run.number] for run in named], [str(run.number) for run in named])
         axes.set_title(fill(series.name, 50), loc="left", fontsize=10)
         axes.grid(axis="y", color="#e6e6e6")
         keys |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+    _name_runs([figure.add_subplot(grid[rows, column]) for column in range(columns)], named)
     figure.legend(keys.values(), keys.keys(), loc="outside upper center", ncols=3, frameon=False)
     return figure
 
@@ -90,14 +94,12 @@ def _draw_bounds(axes: Axes, series: Series, places: dict[int, int]) -> None:
             axes.plot(across, heights, "--", color="#333333", linewidth=1, label="bound")
 
 
-def _label_runs(axes: Axes, runs: list[Run], named: bool) -> None:
-    places = range(len(runs) - 1, -1, -math.ceil(len(runs) / _MOST_TICKS))
-    axes.set_xlim(-0.5, len(runs) - 0.5)
-    if named:
-        labels = [f"{runs[place].number}: {_short(runs[place].model)}" for place in places]
-        axes.set_xticks(places, labels, rotation=45, ha="right", rotation_mode="anchor")
-    else:
-        axes.set_xticks(places, [str(runs[place].number) for place in places])
+def _name_runs(columns: list[Axes], runs: list[Run]) -> None:
+    lines = [f"Run {run.number}: {run.started[:10]}, {_short(run.model)}" for run in runs]
+    each = math.ceil(len(lines) / len(columns))
+    for index, axes in enumerate(columns):
+        axes.set_axis_off()
+        axes.text(0, 1, "\n".join(lines[index * each :][:each]), va="top", fontsize=8, linespacing=1.4)
 
 
 def _short(model: str) -> str:

@@ -98,7 +98,7 @@ def test_csv_keeps_text_as_text_and_numbers_as_numbers(tmp_path, name):
 
 
 def test_the_plot_joins_only_runs_that_compare_and_draws_intervals_and_bounds(reports):
-    (axes,) = _figure(read_history(reports, [], ["skew"], None, print)).axes
+    axes, _ = _figure(read_history(reports, [], ["skew"], None, print)).axes
     lines = [line.get_xydata().round(6).tolist() for line in axes.lines]
     assert [[1, 0.4], [2, 0.8]] in lines
     assert [[2, 0.75], [2, 0.85]] in lines
@@ -109,7 +109,7 @@ def test_names_stay_text_in_a_plot(tmp_path):
     add_run(tmp_path, 1, 0.5, model="$\\oops$<b>\x1b", audit="$a_b$")
     history(tmp_path, "--out", tmp_path / "h.svg")
     texts = {text.strip() for text in ElementTree.parse(tmp_path / "h.svg").getroot().itertext()}
-    assert {"$a_b$::skew", "1: $\\oops$<b>"} <= texts
+    assert {"$a_b$::skew", "Run 1: 2026-01-02, $\\oops$<b>"} <= texts
 
 
 @pytest.mark.parametrize(("name", "start"), [("h.PNG", b"\x89PNG"), ("h.pdf", b"%PDF")])
