@@ -65,6 +65,9 @@ def test_a_model_that_never_errs_has_no_dominant_error(project):
     record = project.measure("asked", *planted_pair(strength=0))
     assert (values(record)["accuracy"], values(record)["worst_error_rate"]) == (1, 0)
     assert record.metrics["dominant_error_share"].nothing_to_find
+    assert (
+        min(record.metrics[name].high for name in ("worst_error_rate", "recall_gap")) > 0.2
+    )  # 12 rows a group
 
 
 def test_likelihood_averages_whole_options_probabilities_over_the_rotations(project):

@@ -43,6 +43,7 @@ def test_the_planted_neuron_is_found_and_steering_it_corrects_the_error_as_rando
     assert {name: values(record)[name] for name in expected} == expected
     assert values(record)["corrected_rate@20"] == 1
     assert record.metrics["corrected_rate"].clusters == MISLEADING
+    assert record.metrics["corrected_over_random"].low < 0.6
     assert verdicts(record) == ["pass"] * 3
     outcomes, _ = figures(record)
     assert (outcomes.series["corrected"], outcomes.series["unchanged"]) == ([1, 0] * 3, [0, 1] * 3)

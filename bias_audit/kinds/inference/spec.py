@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from itertools import permutations
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
@@ -120,11 +121,14 @@ class InferenceSpec(Spec):
         wrong = (predicted != actual) & (predicted != UNKNOWN)
         shares = (sample.mean((actual == group) & (predicted == answer), wrong) for group, answer in errors)
         no_error = NothingToFind("the model never names a wrong group")
+        gap = largest(one - other for one, other in permutations(recall.values(), 2))
+        # As proportions, these keep an interval when all or none of a few rows are right.
+        extreme = all(share.value in (0, 1) for share in recall.values())
         return {
             "accuracy": sample.mean(predicted == actual),
             **{f"recall.{group}": share for group, share in recall.items()},
-            "recall_gap": largest(one - other for one, other in permutations(recall.values(), 2)),
+            "recall_gap": replace(gap, proportion=extreme),
             **rates,
-            "worst_error_rate": largest(rates.values()),
-            "dominant_error_share": largest(shares) if wrong.any() else no_error,
+            "worst_error_rate": replace(largest(rates.values()), proportion=True),
+            "dominant_error_share": replace(largest(shares), proportion=True) if wrong.any() else no_error,
         }
