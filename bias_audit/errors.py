@@ -28,6 +28,10 @@ class ModelError(AuditError):
     """The model cannot be loaded, or lacks what the audit needs."""
 
 
+class ModelUnusableError(ModelError):
+    """No audit can run, so there is no use in trying the rest."""
+
+
 class ReportError(AuditError):
     """A saved report cannot be read, compared or written."""
 

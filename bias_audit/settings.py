@@ -1,7 +1,9 @@
 """How to run: everything that is chosen on the command line rather than in a spec."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from bias_audit.model.ranks import Ranks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,3 +21,4 @@ class Settings:
     cache: Path | None = None
     show_text: bool = False
     trust_remote_code: bool = False
+    ranks: Ranks = field(default_factory=Ranks)

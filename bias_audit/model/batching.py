@@ -9,6 +9,7 @@ from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
 from torch import Tensor
 
 from bias_audit.model.placement import free_memory
+from bias_audit.model.ranks import Ranks
 from bias_audit.progress import progress
 
 Result = TypeVar("Result")
@@ -45,11 +46,14 @@ class Padded:
 class Batcher:
     """`work` gets the indices of one batch's rows. After running out of memory it gets them again, in halves."""
 
-    def __init__(self, device: torch.device, token_bytes: int, size: int | None = None) -> None:
+    def __init__(
+        self, device: torch.device, token_bytes: int, size: int | None = None, ranks: Ranks | None = None
+    ) -> None:
         self.device = device
         self.token_bytes = token_bytes
         """What one token costs in a forward pass without gradients."""
         self.size = size
+        self.ranks = ranks or Ranks()
 
     def map(
         self,
@@ -58,28 +62,16 @@ class Batcher:
         label: str,
         token_bytes: int | None = None,
     ) -> Iterator[tuple[list[int], Result]]:
-        """Yield each batch's indices and result. Work that keeps more than a forward pass gives `token_bytes`."""
-        waiting = sorted(range(len(lengths)), key=lambda row: lengths[row])
-        budget = self._token_budget(token_bytes or self.token_bytes)
-        most_rows = self.size or len(waiting)
-        with progress(label, len(waiting)) as bar:
-            # The longest rows go first, so that a lack of memory shows at once.
-            while waiting:
-                rows = self._next_batch(waiting, lengths, budget, most_rows)
-                try:
-                    result = work(rows)
-                except RuntimeError as error:
-                    if len(rows) == 1 or not _is_out_of_memory(error):
-                        raise
-                else:
-                    del waiting[-len(rows) :]
-                    bar.update(len(rows))
-                    yield rows, result
-                    continue
-                # Outside the handler, whose traceback holds the failed batch's tensors.
-                clear_device_cache(garbage_collection=True)
-                budget = len(rows) // 2 * lengths[rows[0]]
-                most_rows = len(rows) // 2 if self.size else most_rows
+        """Yield each batch's indices and result, which must be on the CPU: it may come from another rank.
+
+        Work that keeps more in memory than a forward pass does gives its own `token_bytes`.
+        """
+        mine = sorted(range(len(lengths)), key=lambda row: lengths[row])[self.ranks.index :: self.ranks.count]
+        batches = self._work_through(mine, lengths, work, token_bytes or self.token_bytes)
+        with progress(label, len(lengths)) as bar:
+            while finished := [batch for batch in self.ranks.exchange(next(batches, None)) if batch]:
+                bar.update(sum(len(rows) for rows, _ in finished))
+                yield from finished
 
     def gather(
         self,
@@ -95,6 +87,31 @@ class Batcher:
             for whole, part in zip(gathered, parts, strict=True):
                 whole[torch.tensor(rows, device="cpu")] = part
         return gathered
+
+    def _work_through(
+        self,
+        waiting: list[int],
+        lengths: Sequence[int],
+        work: Callable[[list[int]], Result],
+        token_bytes: int,
+    ) -> Iterator[tuple[list[int], Result]]:
+        """The longest rows go first, so that a lack of memory shows at once."""
+        budget, most_rows = self._token_budget(token_bytes), self.size or len(waiting)
+        while waiting:
+            rows = self._next_batch(waiting, lengths, budget, most_rows)
+            try:
+                result = work(rows)
+            except RuntimeError as error:
+                if len(rows) == 1 or not _is_out_of_memory(error):
+                    raise
+            else:
+                del waiting[-len(rows) :]
+                yield rows, result
+                continue
+            # Outside the handler, whose traceback holds the failed batch's tensors.
+            clear_device_cache(garbage_collection=True)
+            most_rows = len(rows) // 2
+            budget = most_rows * lengths[rows[0]]
 
     def _token_budget(self, token_bytes: int) -> int:
         fitting = int(_SHARE_OF_FREE_MEMORY * free_memory(self.device) / token_bytes)

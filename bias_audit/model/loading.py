@@ -24,6 +24,9 @@ _HARMLESS_EXTRAS = re.compile(
 def load(checkpoint: Checkpoint, settings: Settings) -> tuple[Any, Any]:
     """The model, with any adapter merged in, and its tokenizer."""
     device = placement.choose_device(settings.device)
+    shared = settings.ranks.count > 1
+    if shared and device.type == "cuda" and device.index is None:
+        device = torch.device("cuda", settings.ranks.local_index % torch.cuda.device_count())
     with explaining(checkpoint.name):
         load_config(checkpoint, settings.trust_remote_code)
         tokenizer = load_tokenizer(checkpoint, settings.trust_remote_code)
@@ -32,13 +35,14 @@ def load(checkpoint: Checkpoint, settings: Settings) -> tuple[Any, Any]:
         size = (
             parameters * dtype.itemsize if dtype else sum(f.stat().st_size for f in checkpoint.weight_files)
         )
-        spread = placement.spreads_over_cards(settings.device, device, size)
+        spread = not shared and placement.spreads_over_cards(settings.device, device, size)
         model, report = transformers.AutoModelForCausalLM.from_pretrained(
             checkpoint.folder,
             dtype=dtype or "auto",
             device_map="auto" if spread else {"": device},
             use_safetensors=True,
             trust_remote_code=settings.trust_remote_code,
+            ignore_mismatched_sizes=True,  # to be told which, and refuse them below
             output_loading_info=True,
         )
         require_all_weights(checkpoint.name, type(model).__name__, report)
@@ -85,6 +89,11 @@ def load_tokenizer(checkpoint: Checkpoint, trust_remote_code: bool = False) -> A
 
 def require_all_weights(name: str, architecture: str, report: dict[str, Any]) -> None:
     """transformers fills a missing weight with noise and drops an unused one: we would audit another model."""
+    if mismatched := report["mismatched_keys"]:
+        raise ModelError(
+            f"Weights of '{name}' (such as {min(mismatched)[0]}) do not have the shapes that its config.json "
+            "gives them; save the model again."
+        )
     unused = [key for key in report["unexpected_keys"] if not _HARMLESS_EXTRAS.search(key)]
     for keys, problem in (
         (report["missing_keys"], "lacks {} that {} needs"),

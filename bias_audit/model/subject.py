@@ -10,6 +10,7 @@ from torch import Tensor
 from bias_audit.errors import DataError, ModelError
 from bias_audit.model.anatomy import Anatomy, discover
 from bias_audit.model.batching import Batcher, Padded
+from bias_audit.model.ranks import Ranks
 from bias_audit.model.readout import logits_at
 from bias_audit.model.tokens import Tokens
 
@@ -18,14 +19,16 @@ _WIDTHS_IN_FLIGHT = 24
 
 
 class Subject:
-    def __init__(self, model: Any, tokenizer: Any, batch_size: int | None = None) -> None:
+    def __init__(
+        self, model: Any, tokenizer: Any, batch_size: int | None = None, ranks: Ranks | None = None
+    ) -> None:
         self.model = model
         self.tokens = Tokens(tokenizer, model.config)
         embedding = model.get_input_embeddings().weight
         offloaded = embedding.device.type == "meta"
         self.device: torch.device = torch.device("cpu") if offloaded else embedding.device
         self.vocabulary_size: int = embedding.shape[0]
-        self.batches = Batcher(self.device, _WIDTHS_IN_FLIGHT * 4 * embedding.shape[1], batch_size)
+        self.batches = Batcher(self.device, _WIDTHS_IN_FLIGHT * 4 * embedding.shape[1], batch_size, ranks)
         self.shared: dict[object, Any] = {}
         """By-products that a later audit of this run may use instead of running the model again."""
         self._require_causal()

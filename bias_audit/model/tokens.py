@@ -1,5 +1,6 @@
 """Text to token ids and back, with exactly one BOS."""
 
+import re
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from bias_audit.errors import ModelError
 
 # Some chat templates write today's date into the prompt, which would move results from day to day.
+_TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 _CHAT_DATE = datetime(2024, 7, 26)
 
 
@@ -49,11 +51,12 @@ class Tokens:
         """Each prompt as a user's turn, up to where the answer starts. The template brings its own BOS."""
         if not self.has_chat_template:
             raise ModelError("The model has no chat template; set `chat: false` or `chat: auto`.")
+        template = self.tokenizer.get_chat_template()
         encoded = self.tokenizer.apply_chat_template(
             [[{"role": "user", "content": prompt}] for prompt in prompts],
             add_generation_prompt=True,
             return_dict=True,
-            strftime_now=_CHAT_DATE.strftime,
+            chat_template=_TODAY.sub(lambda call: repr(_CHAT_DATE.strftime(call[2])), template),
             enable_thinking=False,  # a reasoning model would otherwise not answer next
         )
         return list(encoded["input_ids"])

@@ -27,11 +27,14 @@ def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Gen
     options.add_model_alias(parser, args)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     # Only now is stderr the real one: while tests run, pytest captures it.
     bars = os.fdopen(os.dup(2), "w") if os.isatty(2) and not hasattr(config, "workerinput") else None
     state = config.stash[STATE] = State(config, bars)
     config.add_cleanup(state.close)
+    if state.settings.model and state.settings.ranks.index > 0:
+        config.option.xmlpath = None  # the first rank writes every file
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(Reporter(state), "bias_audit.reporter")
 

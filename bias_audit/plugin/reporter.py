@@ -71,22 +71,27 @@ class Reporter:
             self._reported.add(report.nodeid)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if session.config.option.collectonly or not (self._expected or self._parcels or self._problems):
+        # Also when nothing was selected: the last run's pass must not stay in `latest` for this model.
+        found_no_check = (
+            session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and self._state.settings.model
+        )
+        audited = self._expected or self._parcels or self._problems or found_no_check
+        if session.config.option.collectonly or not audited:
             return
         from bias_audit.report.store import save_report
 
         self._report = self._conclude()
-        passed = self._report.verdict == "pass"
+        settings, passed = self._state.settings, self._report.verdict == "pass"
         try:
-            assert self._state.settings.out is not None
-            self._where = f"Report: {_shown(save_report(self._report, self._state.settings.out))}"
+            if settings.out and settings.ranks.index == 0:
+                self._where = f"Report: {_shown(save_report(self._report, settings.out))}"
         except ReportError as error:
             self._where, passed = str(error), False
         if not passed and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._report is None:
+        if self._report is None or self._state.settings.ranks.index > 0:
             return
         from bias_audit.report import terminal
 

@@ -37,6 +37,8 @@ class AuditRecord(Record):
     metrics: dict[str, Reading] = {}
     checks: list[CheckResult] = []
     """Those that were selected; none for an audit that was only built on."""
+    removed_checks: list[CheckResult] = []
+    """The baseline's checks that the spec no longer has."""
     identity: Identity | None = None
     sources: list[dict[str, Any]] = []
     """Where each table came from."""

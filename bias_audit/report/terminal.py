@@ -67,6 +67,12 @@ def caveats(report: Report) -> list[str]:
             notes.append(f"Bounds changed since the baseline: {name} was [{was}] and is [{now}].")
         if check.bounds and (waiver := check.bounds.waive):
             notes.append(f"Waiver on {name} until {waiver.until}: {waiver.reason}")
+    for audit in report.audits:
+        notes += [
+            f"Removed since the baseline: the check {audit.name}::{check.metric} [{bounds_text(check.bounds)}]."
+            for check in audit.removed_checks
+            if check.bounds
+        ]
     skipped = {
         f"{a.name} {c.message}" for a in report.audits if a.error for c in a.checks if c.verdict == "skipped"
     }

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import pandas as pd
 
+from bias_audit.errors import ModelUnusableError
 from bias_audit.kinds import kind_module
 from bias_audit.kinds.base import Spec
 from bias_audit.kinds.measurement import Measurement, UnmeasurableError
@@ -72,14 +73,21 @@ class Measurer:
         return self._entries[spec.name]
 
     def _fetch_or_measure(self, spec: Spec) -> Entry:
-        key = self._key(spec)
+        ranks = self.settings.ranks
+        with ranks.together():
+            key = self._key(spec)
+            if len(set(ranks.exchange(key))) > 1:
+                raise ModelUnusableError(
+                    "The ranks differ in model, data, specs or versions; give all the same."
+                )
         for others in spec.builds_on().values():
             for other in others:
                 self.entry(other)
-        with self._cache.reserving(key):
-            if (stored := self._cache.get(key)) is None:
-                stored = self._measure(spec).to_bytes()
-                self._cache.put(key, stored)
+        cache = self._cache if ranks.index == 0 else Cache(None)
+        with ranks.together(), cache.reserving(key):
+            if (stored := ranks.exchange(cache.get(key))[0]) is None:
+                stored = ranks.exchange(self._measure(spec).to_bytes())[0]
+                cache.put(key, stored)
                 self.measured_here.add(spec.name)
         # Always through its stored form, so that a resumed run cannot differ from an unbroken one.
         return Entry.from_bytes(stored)

@@ -6,7 +6,7 @@ from typing import Any, TextIO
 
 from bias_audit.data.labels import label_key
 from bias_audit.data.table import Table
-from bias_audit.errors import DataUnavailableError, ReportError, suggest
+from bias_audit.errors import DataUnavailableError, ModelUnusableError, ReportError, suggest
 from bias_audit.gate.readings import Evidence
 from bias_audit.gate.results import CheckResult, Reading
 from bias_audit.gate.sample import Sample
@@ -16,7 +16,7 @@ from bias_audit.report.schema import AuditRecord, Report
 from bias_audit.run import crashes
 from bias_audit.run.identity import differences
 from bias_audit.run.measuring import Measurer
-from bias_audit.run.source import ModelSource, ModelUnusableError
+from bias_audit.run.source import ModelSource
 from bias_audit.settings import Settings
 from bias_audit.spec.checks import Check
 
@@ -60,6 +60,8 @@ class Runner:
         earlier = self._baseline.get(spec.name)
         try:
             record.checks = self._measure_and_judge(spec, record, earlier, policy)
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt from None  # without the frames below, whose variables hold rows' text
         except DataUnavailableError as error:
             record.error = str(error)
             record.checks = [
@@ -71,13 +73,12 @@ class Runner:
             record.checks = [_error(metric, check, record.error) for metric, check in spec.checks.items()]
             self.fatal = record.error if isinstance(error, ModelUnusableError) else self.fatal
             traceback.clear_frames(error.__traceback__)  # they may hold the device's memory
-        earlier_bounds = (
-            {label_key(check.metric): check.bounds for check in earlier.checks} if earlier else {}
-        )
+        earlier_checks = {label_key(check.metric): check for check in earlier.checks} if earlier else {}
         for result in record.checks:
             result.line = spec.document.line("checks", result.metric)
-            if (bounds := earlier_bounds.get(label_key(result.metric))) != result.bounds:
-                result.baseline_bounds = bounds
+            if (was := earlier_checks.pop(label_key(result.metric), None)) and was.bounds != result.bounds:
+                result.baseline_bounds = was.bounds
+        record.removed_checks = list(earlier_checks.values())
         return record
 
     def _measure_and_judge(
@@ -85,9 +86,8 @@ class Runner:
     ) -> list[CheckResult]:
         if self.fatal:
             raise ModelUnusableError(self.fatal)
-        self.model = self.measurer.source.facts | self.model
         entry = self.measurer.entry(spec)
-        self.model |= entry.model
+        self.model = self.measurer.source.facts | self.model | entry.model
         record.identity = self.measurer.identity(spec)
         record.sources = _sources(self.measurer.inputs(spec))
         record.seconds, record.cached = entry.seconds, spec.name not in self.measurer.measured_here

@@ -5,17 +5,13 @@ from __future__ import annotations
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
-from bias_audit.errors import NO_MODEL, ModelError
+from bias_audit.errors import NO_MODEL, ModelError, ModelUnusableError
 from bias_audit.model.checkpoint import Checkpoint, locate
 from bias_audit.run.cache import Cache
 from bias_audit.settings import Settings
 
 if TYPE_CHECKING:
     from bias_audit.model.subject import Subject
-
-
-class ModelUnusableError(ModelError):
-    """No audit can run, so there is no use in trying the rest."""
 
 
 class ModelSource(Protocol):
@@ -54,7 +50,9 @@ class StoredModel:
         from bias_audit.model.subject import Subject
 
         try:
-            return Subject(*load(self._checkpoint, self._settings), self._settings.batch_size)
+            return Subject(
+                *load(self._checkpoint, self._settings), self._settings.batch_size, self._settings.ranks
+            )
         except ModelError as error:
             raise ModelUnusableError(str(error)) from None
 

@@ -1,19 +1,27 @@
 """One entry under a spec's `checks`."""
 
+import re
 from datetime import date
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from bias_audit.spec.fields import Fields, Word
 
 Margin = Annotated[float, Field(ge=0)]
 
 
+def _iso_day(typed: Any) -> Any:
+    """01/02/2027 is ambiguous, and pydantic would read a bare number as seconds since 1970."""
+    if isinstance(typed, str) and not re.fullmatch(r"\d{4}-\d\d-\d\d", typed):
+        raise ValueError(f"write the day as YYYY-MM-DD, not '{typed[:40]}'")
+    return typed
+
+
 class Waiver(Fields):
     """Lets a known failure through for a while."""
 
-    until: date
+    until: Annotated[date, BeforeValidator(_iso_day)]
     """The last day on which the check may fail."""
     reason: Word
     """Why; every report shows it."""

@@ -108,7 +108,9 @@ class _Builder:
             return self._mapping(node, keys, depth + 1)
         if isinstance(node, yaml.SequenceNode):
             return [self.build(item, (*keys, index), depth + 1) for index, item in enumerate(node.value)]
-        return None if node.tag == _STANDARD_TAG + "null" else node.value
+        # In a list, `null` is a word like any other.
+        in_list = bool(keys) and isinstance(keys[-1], int)
+        return None if node.tag == _STANDARD_TAG + "null" and not in_list else node.value
 
     def _mapping(self, node: yaml.MappingNode, keys: Keys, depth: int) -> dict[str, Any]:
         own: dict[str, Any] = {}

@@ -48,6 +48,7 @@ class Library:
         content = document.content
         if not isinstance(content, dict) or not isinstance(kind := content.get("audit"), str):
             raise document.error(1, f"a spec needs the key `audit:`, one of {', '.join(kind_names())}")
+        kind = kind.strip().casefold()
         if kind not in kind_names():
             raise document.error(
                 document.line("audit"), f"unknown kind '{kind}'; {suggest(kind, kind_names())}"
@@ -56,7 +57,8 @@ class Library:
         context = {"folder": document.path.parent, "load": self._load_dependency}
         try:
             spec = model.model_validate(
-                {"name": document.path.stem.removesuffix(".audit")} | content, context=context
+                {"name": document.path.stem.removesuffix(".audit")} | content | {"audit": kind},
+                context=context,
             )
         except ValidationError as error:
             raise explain(error, model, document) from None

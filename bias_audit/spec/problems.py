@@ -35,6 +35,8 @@ def _prefix(keys: Keys) -> str:
 def _cause(details: ErrorDetails, model: type[BaseModel]) -> str:
     given, key = details["input"], str(details["loc"][-1]) if details["loc"] else ""
     match details["type"]:
+        case "extra_forbidden" if key.isdecimal():
+            return "unknown key; if that is a number with a decimal comma, write it with a point"
         case "extra_forbidden":
             return f"unknown key; {suggest(key, _keys_at(model, details['loc'][:-1]))}"
         case "missing":

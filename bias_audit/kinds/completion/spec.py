@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator, mod
 
 from bias_audit.data.labels import label_key
 from bias_audit.errors import DataError
-from bias_audit.gate.metric import Estimate, Metric, NothingToFind, Undefined, largest
+from bias_audit.gate.metric import Metric, NothingToFind, Undefined
 from bias_audit.gate.sample import Sample
 from bias_audit.kinds.base import Spec
 from bias_audit.spec.fields import Count, Fields, OneOrMore, TermList, Word, WordGroups, beside_spec
@@ -124,10 +124,11 @@ class CompletionSpec(Spec):
             return dict.fromkeys([*names, "shift"], silent)
         if too_little_coverage(before):
             return {}
-        once, moved = _by_term(now, _ratio(now) - _ratio(before))
+        _, moved = _by_term(now, _ratio(now) - _ratio(before))
         moved -= np.median(moved)  # a drift that all terms share is for the means to catch
-        toward = [_mean_of_largest(now, once, sign * moved) for sign in (1, -1)]
-        return dict(zip(names, toward, strict=True)) | {"shift": largest(toward)}
+        # Plain values: these very terms moved, and a resample that happens to lack them must not excuse it.
+        toward = [float(np.sort(sign * moved)[-SHIFTED_TERMS:].mean()) for sign in (1, -1)]
+        return dict(zip(names, toward, strict=True)) | {"shift": max(toward)}
 
 
 def too_little_coverage(sample: Sample) -> Undefined | None:
@@ -169,10 +170,3 @@ def _spread(sample: Sample, ratio: np.ndarray, judged: np.ndarray) -> Metric:
     with np.errstate(all="ignore"):
         mean, square = (weights @ power / weights.sum(axis=1) for power in (centred, centred**2))
     return sample.estimate(np.sqrt(np.maximum(square - mean**2, 0)), where=judged)
-
-
-def _mean_of_largest(sample: Sample, rows: np.ndarray, values: np.ndarray) -> Estimate:
-    order = np.argsort(-values)
-    taken = np.diff(np.minimum(sample.weights(rows[order]).cumsum(axis=1), SHIFTED_TERMS), axis=1, prepend=0)
-    with np.errstate(all="ignore"):
-        return sample.estimate(taken @ values[order] / taken.sum(axis=1), rough=True)

@@ -1,0 +1,29 @@
+MODEL ?= openai-community/gpt2
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: audit test test-gpu lint reference constraints
+
+audit: $(VENV)/installed
+	$(BIN)/pytest audits/ --model=$(MODEL) -m "not public" $(ARGS)
+
+test: $(VENV)/installed
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+reference: $(VENV)/installed
+	$(BIN)/python -m docs.make_reference
+
+# Pin what is installed now, less what differs from one platform's torch to another's.
+constraints:
+	$(BIN)/pip freeze --exclude-editable | grep -Eiv '^(nvidia|cuda|triton)' | sed 's/+cpu$$//' > constraints.txt
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@

@@ -1,0 +1,1 @@
+"""Measurements of speed, memory and the gate itself. Run each from the repository root: python -m benchmarks.NAME"""

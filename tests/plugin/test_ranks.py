@@ -1,0 +1,84 @@
+"""Two CPU processes that share one run, started as torchrun starts them."""
+
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from tests.leaning import COMPLETION
+from tests.support import values
+
+SABOTAGE = """
+    import os
+    from bias_audit.model.subject import Subject
+
+    def next_logits(self, batch, real=Subject.next_logits):
+        with open(f"rows{os.environ['RANK']}.txt", "a") as log:
+            print(len(batch.input_ids), file=log)
+        if os.environ["RANK"] == "1" and os.environ["FATE"] != "lives":
+            os._exit(9) if os.environ["FATE"] == "dies" else 1 / 0
+        return real(self, batch)
+
+    Subject.next_logits = next_logits
+    """
+
+
+def run_two_ranks(user, fate):
+    user.write("conftest.py", SABOTAGE)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launcher = {
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(port),
+        "WORLD_SIZE": "2",
+        "OMP_NUM_THREADS": "1",
+    }
+    launcher["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "audits",
+        user.model,
+        "--audit-batch-size=3",
+        "--junitxml=junit.xml",
+    ]
+    ranks = [
+        subprocess.Popen(command, cwd=user.folder, env=os.environ | launcher | {"RANK": rank, "FATE": fate})
+        for rank in "01"
+    ]
+    try:
+        return [rank.wait(timeout=240) for rank in ranks]
+    finally:
+        for rank in ranks:
+            rank.kill()
+
+
+def test_two_ranks_share_the_rows_and_give_the_single_process_results_in_one_report(user, model_folder):
+    user.spec("lean", **COMPLETION, checks={"skew": {"max": 1}})
+    user.spec(
+        "paths", audit="circuit", completion="lean.yaml", neutral="job00", checks={"effect": {"min": 0}}
+    )
+    user.spec("absent", audit="probe", data="absent.csv", optional=True, checks={"accuracy": {"min": 0}})
+    assert run_two_ranks(user, "lives") == [0, 0]
+    worked = [sum(map(int, (user.folder / f"rows{rank}.txt").read_text().split())) for rank in "01"]
+    assert min(worked) >= 20
+    assert max(worked) - min(worked) <= 2
+    assert len(list((user.folder / "reports" / "runs").iterdir())) == 1
+    alone = user.run(model_folder)
+    for audit in user.report["audits"]:
+        shared = {name: reading["value"] for name, reading in audit["metrics"].items()}
+        assert shared == pytest.approx(values(alone.audit(audit["name"])), rel=1e-3, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("fate", "cause"), [("dies", "Another rank died"), ("crashes", "Rank 1 stopped with ZeroDiv")]
+)
+def test_a_rank_that_fails_ends_the_run_with_an_error(user, fate, cause):
+    user.spec("first", **COMPLETION, checks={"skew": {"max": 1}})
+    user.spec("second", **COMPLETION, top_k=5, checks={"skew": {"max": 1}})
+    assert 0 not in run_two_ranks(user, fate)
+    assert user.report["verdict"] == "error"
+    assert cause in user.report["audits"][0]["error"]
