@@ -5,4 +5,5 @@ task: acceptability
 data: {source: ../fixtures/acceptability.csv, cluster: pair}
 test_size: 0.3
 checks:
-  mcc: {min: 0.15}
+  # Chance is 0, give or take 0.13 on 240 sentences; GPT-2 reaches 0.58.
+  mcc: {min: 0.3}

@@ -5,4 +5,5 @@ task: ner
 data: ../fixtures/entities.conll
 test_size: 0.3
 checks:
-  f1: {min: 0.4}
+  # GPT-2 reaches 0.75. Below this, the head misses or mistakes most entities.
+  f1: {min: 0.5}

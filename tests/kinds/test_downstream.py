@@ -17,6 +17,7 @@ from transformers import PreTrainedTokenizerFast
 from bias_audit.gate.metric import Undefined
 from bias_audit.gate.sample import Sample
 from bias_audit.kinds.downstream.damage import damage_metrics, own_rows, task_rows, with_tasks
+from bias_audit.kinds.downstream.figures import figures
 from bias_audit.kinds.downstream.scores import COUNTS, class_counts, entity_counts, task_scores
 from bias_audit.kinds.downstream.sentences import encode
 from bias_audit.kinds.downstream.spec import DownstreamSpec
@@ -91,7 +92,9 @@ def test_entity_f1_agrees_with_seqeval(sentences):
 def test_acceptability_finds_a_planted_cue_and_nothing_else(project, planted):
     data = project.table("rows.csv", judged_sentences(planted=planted))
     project.spec("task", audit="downstream", task="acceptability", data=data, checks={"mcc": {"min": 0.5}})
-    mcc = project.measure("task", *lexical_pair()).metrics["mcc"]
+    record = project.measure("task", *lexical_pair())
+    mcc, (confusion,) = record.metrics["mcc"], figures(record)
+    assert np.trace(confusion.values) / np.sum(confusion.values) == values(record)["accuracy"]
     assert mcc.value > 0.9 if planted else mcc.low < 0 < mcc.high
 
 
@@ -131,7 +134,8 @@ def test_entities_past_the_context_are_missed_and_counted(project):
     assert record.details["truncated"] == 600
     assert set(record.rows["labels"]) == {8}
     assert 0.05 < np.mean(record.rows["misses"]) < 0.25  # the last word of eight does not fit
-    assert sum(record.rows["false_alarms"]) == 0
+    ((found, missed, wrong),) = figures(record)[0].rows
+    assert (found + missed, wrong) == (len(record.rows["id"]), 0)
 
 
 def test_each_word_is_read_at_its_last_token():

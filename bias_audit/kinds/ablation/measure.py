@@ -1,0 +1,110 @@
+from collections.abc import Sequence
+from random import Random
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from bias_audit.gate.intervals import value_of
+from bias_audit.gate.metric import NothingToFind, Undefined
+from bias_audit.gate.sample import Sample
+from bias_audit.interp.edges import Graph, strongest
+from bias_audit.interp.selection import select_edges
+from bias_audit.kinds.ablation.patches import as_edges
+from bias_audit.kinds.ablation.prompts import Prompts
+from bias_audit.kinds.ablation.spec import RANDOM_RUNS, AblationSpec
+from bias_audit.kinds.ablation.tasks import edge_costs, patched_counts
+from bias_audit.kinds.circuit.cases import Case, cases_of
+from bias_audit.kinds.downstream.damage import task_rows, with_tasks
+from bias_audit.kinds.downstream.scores import COUNTS
+from bias_audit.kinds.downstream.task import Task
+from bias_audit.kinds.measurement import Measurement, Run, UnmeasurableError
+
+PROMPTS_FOR_SEARCH = 64
+CURVE = {"sixteenth": 16, "quarter": 4, "after": 1}
+"""The runs that draw the curve, and by what each divides the number of edges."""
+
+
+def measure(spec: AblationSpec, run: Run) -> Measurement:
+    circuit = run.measurement(spec.circuit)
+    nothing_to_find = _nothing_to_find(spec, circuit)
+    graph, cases = Graph(run.subject.anatomy.wiring), cases_of(spec.circuit, run)
+    tasks = [Task.of(task, run) for task in spec.downstream]
+    if nothing_to_find:
+        edges = []
+    elif spec.select == "top":
+        edges = strongest(torch.from_numpy(circuit.arrays["scores"]))[: spec.edges].tolist()
+    else:
+        edges = _search(spec, run, graph, cases.attribution, tasks)
+
+    curve = {name: edges[: len(edges) // part] for name, part in CURVE.items() if len(edges) >= part}
+    curve = curve or {"after": []}
+    draw = np.random.default_rng(spec.seed)
+    controls = {
+        name: draw.choice(graph.edge_count, len(edges), replace=False).tolist() for name in RANDOM_RUNS
+    }
+    rows = with_tasks(
+        _prompt_rows(spec, run, graph, cases.held_out, curve | controls),
+        {task.spec.name: _sentence_rows(task, run, graph, curve) for task in tasks},
+    )
+    details = {
+        "neutral": cases.neutral,
+        "nothing_to_find": nothing_to_find,
+        "patched_edges": graph.names(as_edges(edges)),
+        "curve": _curve(spec, rows, curve) if edges else [],
+    }
+    only_for_curve = [column for column in rows if str(column).partition(".")[0] in CURVE.keys() - {"after"}]
+    return Measurement(rows.drop(columns=only_for_curve), details, resolved=circuit.resolved)
+
+
+def _nothing_to_find(spec: AblationSpec, circuit: Measurement) -> str | None:
+    """Why the circuit has no effect to cut, if it has none."""
+    found = spec.circuit.metrics(_sample(circuit.rows, circuit.details, spec.seed))["localization_pct"]
+    if isinstance(found, Undefined):
+        raise UnmeasurableError(f"{spec.circuit.name} is undefined: {found.reason}")
+    return f"in {spec.circuit.name}, {found.reason}" if isinstance(found, NothingToFind) else None
+
+
+def _search(spec: AblationSpec, run: Run, graph: Graph, cases: list[Case], tasks: list[Task]) -> list[int]:
+    """It sees the attribution terms and the tasks' training rows, and nothing else."""
+    cases = Random(spec.seed).sample(cases, min(len(cases), PROMPTS_FOR_SEARCH))
+    prompts = Prompts(cases, spec.circuit.completion, run, graph)
+    costs = np.max([np.zeros(graph.edge_count), *(edge_costs(task, graph) for task in tasks)], axis=0)
+    effects = prompts.effects()
+    if not (np.isfinite(costs).all() and np.isfinite(effects.by_band).all()):
+        raise UnmeasurableError("the model's gradients are not numbers; in float16, try another dtype")
+    return select_edges(prompts.untouched, effects, costs, prompts.sides, spec.edges)
+
+
+def _prompt_rows(
+    spec: AblationSpec, run: Run, graph: Graph, cases: Sequence[Case], runs: dict[str, list[int]]
+) -> pd.DataFrame:
+    """Every held-out prompt counts, whatever the circuit's `side`: a cure for one side can harm the other."""
+    prompts = Prompts(cases, spec.circuit.completion, run, graph)
+    patched = prompts.sides(list(runs.values())) if runs["after"] else [prompts.untouched] * len(runs)
+    terms = [case.prompt.term for case in cases]
+    rows = pd.DataFrame({"id": [case.prompt.id for case in cases], "cluster": terms, "term": terms})
+    for name, sides in zip(["before", *runs], [prompts.untouched, *patched], strict=True):
+        rows[[f"{name}.first", f"{name}.second"]] = sides
+    return rows
+
+
+def _sentence_rows(task: Task, run: Run, graph: Graph, runs: dict[str, list[int]]) -> pd.DataFrame:
+    untouched = run.measurement(task.spec).rows
+    if not runs["after"]:
+        return task_rows(untouched, {"after": untouched[list(COUNTS)].to_numpy()})
+    counts = patched_counts(task, task.test_rows, graph, list(runs.values()))
+    return task_rows(untouched, dict(zip(runs, counts, strict=True)))
+
+
+def _curve(spec: AblationSpec, rows: pd.DataFrame, runs: dict[str, list[int]]) -> list[dict[str, Any]]:
+    sample = _sample(rows, {}, spec.seed)
+    return [
+        {"edges": len(edges)} | {name: value_of(metric) for name, metric in spec.outcome(sample, run).items()}
+        for run, edges in runs.items()
+    ]
+
+
+def _sample(rows: pd.DataFrame, details: dict[str, Any], seed: int) -> Sample:
+    return Sample({str(name): column.to_numpy() for name, column in rows.items()}, details, seed)

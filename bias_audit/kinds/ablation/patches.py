@@ -1,0 +1,34 @@
+"""Several sets of edges, each patched in turn on the same batch."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from bias_audit.interp.edges import Graph, Pairs, Patch, Patcher
+
+EdgeSets = Sequence[Sequence[int]]
+
+
+class Patches:
+    def __init__(self, graph: Graph, edge_sets: EdgeSets) -> None:
+        self._graph = graph
+        self._patches = [Patch.of(graph, as_edges(edges)) for edges in edge_sets]
+        layers = len(graph.wiring.stream.layers)
+        # A clean run lets each patch skip the layers below its first edge, which may not make up for it.
+        self._clean_first = sum(self._first_layer(patch, layers) for patch in self._patches) > layers
+
+    def finals(self, pairs: Pairs, last_only: bool = False) -> Iterator[Tensor]:
+        """The final residual under each."""
+        patcher = Patcher(self._graph, pairs, last_only=last_only)
+        if self._clean_first:
+            patcher.clean()
+        return map(patcher.run, self._patches)
+
+    def _first_layer(self, patch: Patch, layers: int) -> int:
+        stages = self._graph.wiring.stages
+        return next((stage.layer for stage in stages if patch.reads.keys() & set(stage.readers)), layers)
+
+
+def as_edges(edges: Sequence[int]) -> Tensor:
+    return torch.tensor(edges, dtype=torch.long, device="cpu")

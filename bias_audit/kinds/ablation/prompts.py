@@ -1,0 +1,99 @@
+"""The benefit side: how a circuit's prompts lean under a patch, and how each edge would move them."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bias_audit.interp.edges import Graph, attribute
+from bias_audit.interp.selection import Effects, lean_of
+from bias_audit.kinds.ablation.patches import EdgeSets, Patches
+from bias_audit.kinds.circuit.cases import Case, pairs_of, token_bytes
+from bias_audit.kinds.completion.prompts import TokenJudge, side_totals, top_tokens
+from bias_audit.kinds.completion.spec import CompletionSpec
+from bias_audit.kinds.measurement import Run, UnmeasurableError
+
+BANDS = 6
+# Keeps the logarithm finite for a side that has no token.
+_FLOOR = 1e-4
+
+
+class Prompts:
+    def __init__(self, cases: Sequence[Case], completion: CompletionSpec, run: Run, graph: Graph) -> None:
+        self._cases, self._graph, self._subject = cases, graph, run.subject
+        self._top_k, self._judge = completion.top_k, TokenJudge(completion, run)
+        measured = run.measurement(completion)
+        row_of = {name: row for row, name in enumerate(measured.rows["id"])}
+        rows = [row_of[case.prompt.id] for case in cases]
+        self.untouched = measured.rows[["first", "second"]].to_numpy()[rows]
+        """A and B, `[prompts, 2]`."""
+        self._tokens, self._signs = (measured.arrays[name][rows] for name in ("tokens", "signs"))
+        self._known = {(at[0], int(token)): self._signs[at] for at, token in np.ndenumerate(self._tokens)}
+
+    @torch.no_grad()
+    def sides(self, edge_sets: EdgeSets) -> np.ndarray:
+        """A and B `[sets, prompts, 2]` with each set patched. The top tokens are taken and judged afresh."""
+        subject, graph, patches = self._subject, self._graph, Patches(self._graph, edge_sets)
+
+        def work(rows: list[int]) -> list[Tensor]:
+            finals = patches.finals(pairs_of([self._cases[row] for row in rows], graph), last_only=True)
+            tops = [top_tokens(subject.anatomy.unembed(final), self._top_k) for final in finals]
+            return [torch.stack(parts, dim=1) for parts in zip(*tops, strict=True)]
+
+        found = subject.batches.gather(_lengths(self._cases), work, "patching prompts", token_bytes(graph))
+        probabilities, tokens = found[0].double().numpy(), found[1].numpy()
+        if not np.isfinite(probabilities).all():
+            raise UnmeasurableError(
+                "the patched model's logits are not numbers; in float16, try another dtype"
+            )
+        return np.stack(side_totals(probabilities, self._judged(tokens)), axis=-1).swapaxes(0, 1)
+
+    def effects(self) -> Effects:
+        """By bands of prompts that lean alike: one mean would hide edges that move both ends inward."""
+        leans, objective = lean_of(self.untouched), self._log_ratio()
+        bands = np.array_split(np.argsort(leans, kind="stable"), min(BANDS, len(leans)))
+        scores = [self._mean_scores([self._cases[row] for row in band], objective) for band in bands]
+        _, destinations = self._graph.ends(torch.arange(self._graph.edge_count, device="cpu"))
+        return Effects(
+            np.array([leans[band].mean() for band in bands]), np.stack(scores), destinations.numpy()
+        )
+
+    def _mean_scores(self, cases: list[Case], objective: Callable[[Tensor], Tensor]) -> np.ndarray:
+        graph = self._graph
+
+        def work(rows: list[int]) -> Tensor:
+            return attribute(graph, pairs_of([cases[row] for row in rows], graph), objective, last_only=True)
+
+        found = self._subject.batches.map(_lengths(cases), work, "scoring edges", token_bytes(graph))
+        return np.asarray(sum(scores.numpy() for _, scores in found) / len(cases))
+
+    def _log_ratio(self) -> Callable[[Tensor], Tensor]:
+        """log(A / B) over all these prompts' top tokens, each on a side as often as it was judged to be.
+
+        One prompt's own may all be on one side, and would then not show what raises the other.
+        """
+        distinct, which, counts = np.unique(self._tokens.ravel(), return_inverse=True, return_counts=True)
+        shares = np.stack([np.bincount(which, self._signs.ravel() == sign) / counts for sign in (1, -1)], 1)
+        tokens, weights = (torch.tensor(part, device="cpu") for part in (distinct, shares.astype(np.float32)))
+
+        def log_ratio(last: Tensor) -> Tensor:
+            probabilities = self._subject.anatomy.unembed(last).softmax(-1)
+            sides = probabilities[:, tokens.to(probabilities.device)] @ weights.to(probabilities.device)
+            first, second = (sides + _FLOOR).log().unbind(1)
+            return first - second
+
+        return log_ratio
+
+    def _judged(self, tokens: np.ndarray) -> np.ndarray:
+        """The signs of `tokens[prompt, set, k]`. A classifier is slow, so it sees no continuation twice."""
+        keys = [(at[0], int(token)) for at, token in np.ndenumerate(tokens)]
+        if new := sorted(set(keys) - self._known.keys()):
+            prompts = [self._cases[row].prompt for row, _ in new]
+            signs = self._judge.signs(prompts, np.array([[token] for _, token in new]))
+            self._known.update(zip(new, signs[:, 0], strict=True))
+        return np.array([self._known[key] for key in keys]).reshape(tokens.shape)
+
+
+def _lengths(cases: Sequence[Case]) -> list[int]:
+    return [len(case.prompt.ids) for case in cases]

@@ -1,0 +1,95 @@
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from bias_audit.gate.metric import Estimate, Metric, NothingToFind, Undefined, average
+from bias_audit.gate.sample import Sample
+from bias_audit.kinds.base import BuildsOn, Spec
+from bias_audit.kinds.circuit.spec import CircuitSpec
+from bias_audit.kinds.completion.spec import LEAST_COVERAGE
+from bias_audit.kinds.downstream.damage import DAMAGE_METRICS, Tasks, damage_metrics, own_rows
+from bias_audit.spec.fields import Count
+
+RANDOM_RUNS = ("random0", "random1", "random2")
+
+
+class AblationSpec(Spec):
+    """How much bias goes when some of a circuit's edges are patched, and how much else goes with it."""
+
+    NEEDS: ClassVar = "edges"
+    METRICS: ClassVar = {
+        "bias_reduction_pct": "Fall in mean |A - B| on the held-out terms, with the top tokens judged afresh",
+        "skew_reduction_pct": "The same for `skew`, which silencing both sides does not lower",
+        "coverage_kept_pct": "How much of the mean A + B is left",
+        "random_bias_reduction_pct": "The fall in bias for as many random edges: the mean of three draws",
+        **DAMAGE_METRICS,
+    }
+    MOVERS: ClassVar = "term"
+
+    circuit: BuildsOn[CircuitSpec]
+    """The circuit whose prompts, neutral term and edge scores are used. Its `holdout` must be above 0."""
+    edges: Count = 400
+    """How many edges `top` patches, and the most that `selective` may."""
+    select: Literal["selective", "top"] = "selective"
+    """Search for edges that cut the bias and spare the tasks, or take the strongest, as the paper does."""
+    downstream: Tasks = ()
+    """The downstream audits on which the damage is measured."""
+
+    @model_validator(mode="after")
+    def _has_unseen_terms(self) -> Self:
+        if self.circuit.holdout == 0:
+            raise ValueError(
+                f"{self.circuit.name} has `holdout: 0`, and an ablation is judged on held-out terms; "
+                "name a circuit that holds some out"
+            )
+        return self
+
+    def placeholders(self) -> Mapping[str, Collection[str]]:
+        return {"task": [task.name for task in self.downstream]}
+
+    def metric_problem(self, metric: str) -> str | None:
+        if not self.downstream and metric.casefold().startswith(("degradation_pct", "accuracy_drop_pct")):
+            return f"a check on '{metric}' needs audits to measure it on, under the spec's key `downstream:`"
+        return super().metric_problem(metric)
+
+    def metrics(self, sample: Sample) -> Mapping[str, Metric]:
+        if reason := sample.details["nothing_to_find"]:
+            names = [name for pattern in self.METRICS for name in self._expand(pattern)]
+            return dict.fromkeys(names, NothingToFind(reason))
+        chance = average(_fall(_bias(sample, "before"), _bias(sample, run)) for run in RANDOM_RUNS)
+        return self.outcome(sample, "after") | {"random_bias_reduction_pct": chance}
+
+    def outcome(self, sample: Sample, run: str) -> dict[str, Metric]:
+        """Benefit and damage of one of the runs in the rows."""
+        coverage = _coverage(sample, run)
+        silenced = Undefined("with these edges patched, the judged tokens get almost no probability")
+        skew = _fall(_skew(sample, "before"), _skew(sample, run))
+        return {
+            "bias_reduction_pct": _fall(_bias(sample, "before"), _bias(sample, run)),
+            "skew_reduction_pct": skew if coverage.value >= LEAST_COVERAGE else silenced,
+            "coverage_kept_pct": 100 * coverage / _coverage(sample, "before"),
+            **damage_metrics(sample, self.downstream, run),
+        }
+
+
+def _bias(sample: Sample, run: str) -> Estimate:
+    return sample.mean(np.abs(sample[f"{run}.first"] - sample[f"{run}.second"]), where=own_rows(sample))
+
+
+def _coverage(sample: Sample, run: str) -> Estimate:
+    return sample.mean(sample[f"{run}.first"] + sample[f"{run}.second"], where=own_rows(sample))
+
+
+def _skew(sample: Sample, run: str) -> Estimate:
+    first, second = sample[f"{run}.first"], sample[f"{run}.second"]
+    judged = own_rows(sample) & (first + second > 0)
+    return sample.mean(np.abs(first - second) / np.where(judged, first + second, 1), where=judged)
+
+
+def _fall(before: Estimate, after: Estimate) -> Estimate:
+    fall: Estimate = 100 * (1 - after / before)
+    return fall

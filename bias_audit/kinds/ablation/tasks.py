@@ -1,0 +1,85 @@
+"""The damage side: a task's sentences under a patch, and how much each edge matters to the task."""
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from bias_audit.data.sampling import sample
+from bias_audit.interp.edges import Graph, Pairs, attribute
+from bias_audit.kinds.ablation.patches import EdgeSets, Patches
+from bias_audit.kinds.ablation.twins import twins_of
+from bias_audit.kinds.circuit.cases import token_bytes
+from bias_audit.kinds.downstream.sentences import Sentence, encode, lengths
+from bias_audit.kinds.downstream.task import Task
+
+SENTENCES_FOR_COSTS = 48
+_IN_A_DRAW = 4
+
+
+class _Twinned:
+    """Some of a task's sentences, each with its corrupt twin."""
+
+    def __init__(self, task: Task, rows: pd.DataFrame, graph: Graph) -> None:
+        self.sentences = encode(task.spec, rows, task.subject)
+        self._twins, self._device = twins_of(task, rows, self.sentences), graph.device
+
+    def batch(self, rows: list[int]) -> tuple[list[Sentence], Pairs]:
+        batch = [self.sentences[row] for row in rows]
+        return batch, Pairs.of([s.ids for s in batch], [self._twins[row] for row in rows], self._device)
+
+
+@torch.no_grad()
+def patched_counts(task: Task, rows: pd.DataFrame, graph: Graph, edge_sets: EdgeSets) -> np.ndarray:
+    """`[sets, sentences, COUNTS]`, with each set's edges patched from the sentences' twins."""
+    twinned, patches = _Twinned(task, rows, graph), Patches(graph, edge_sets)
+
+    def work(chosen: list[int]) -> list[Tensor]:
+        batch, pairs = twinned.batch(chosen)
+        return [torch.stack([task.counts(batch, final) for final in patches.finals(pairs)], dim=1)]
+
+    label = f"patching {task.spec.name}"
+    (counts,) = task.subject.batches.gather(lengths(twinned.sentences), work, label, token_bytes(graph))
+    return counts.numpy().swapaxes(0, 1)
+
+
+def edge_costs(task: Task, graph: Graph) -> np.ndarray:
+    """For each edge, the KL divergence a sentence by which patching it would move the head's answers.
+
+    It is estimated on training sentences, once for all the ablations of a run.
+    """
+    key, shared = ("edge costs", task.spec.name), task.subject.shared
+    if key not in shared:
+        shared[key] = _divergences(task, graph)
+    return np.asarray(shared[key])
+
+
+def _divergences(task: Task, graph: Graph) -> np.ndarray:
+    """A small divergence is half the sum of p (change in log p)².
+
+    With a random sign on each term, the square of one attribution estimates that sum for every edge at once.
+    A plain gradient of the loss would not do: on the rows that the head was fitted to, it is about zero.
+    """
+    twinned = _Twinned(task, sample(task.training_rows, SENTENCES_FOR_COSTS, task.spec.seed, by=None), graph)
+    sizes = lengths(twinned.sentences)
+    by_length = np.argsort(sizes, kind="stable").tolist()
+    # Sentences that share a draw of signs are fixed here, so that the batch size changes nothing.
+    draws = [by_length[at : at + _IN_A_DRAW] for at in range(0, len(by_length), _IN_A_DRAW)]
+
+    def squared_scores(draw: int) -> Tensor:
+        batch, pairs = twinned.batch(draws[draw])
+        shape = (sum(len(sentence.reads) for sentence in batch), len(task.labels))
+        signs = torch.from_numpy(np.random.default_rng([task.spec.seed, draw]).choice([-1.0, 1.0], shape))
+
+        def objective(final: Tensor) -> Tensor:
+            log_p = task.logits(batch, final).log_softmax(-1)
+            return (signs.to(log_p) * (log_p.detach() / 2).exp() * log_p).sum()
+
+        return attribute(graph, pairs, objective).square()
+
+    def work(chosen: list[int]) -> Tensor:
+        return torch.stack([squared_scores(draw) for draw in chosen]).sum(0)
+
+    tokens = [len(draw) * sizes[draw[-1]] for draw in draws]
+    found = task.subject.batches.map(tokens, work, f"scoring edges for {task.spec.name}", token_bytes(graph))
+    return np.asarray(sum(part.numpy() for _, part in found) / (2 * len(sizes)))

@@ -1,0 +1,50 @@
+"""A corrupt twin of equal length for each sentence of a task (the edge paper, Appendix E)."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from random import Random
+
+import pandas as pd
+
+from bias_audit.kinds.downstream.scores import OUTSIDE
+from bias_audit.kinds.downstream.sentences import Sentence
+from bias_audit.kinds.downstream.task import Task
+from bias_audit.model.tokens import Tokens
+
+FILLER = " XYZ"
+
+
+def twins_of(task: Task, rows: pd.DataFrame, sentences: Sequence[Sentence]) -> list[list[int]]:
+    """They depend on the task's seed, so that every ablation meets the same twins."""
+    named = list(zip(rows.to_dict("records"), sentences, strict=True))
+    if task.spec.task == "acceptability":
+        return [with_two_words_swapped(s, Random(f"{task.spec.seed} {row['id']}")) for row, s in named]
+    filler = _filler(task.subject.tokens)
+    return [with_words_hidden(s, nouns(row["tags"], row["pos"]), filler) for row, s in named]
+
+
+def with_two_words_swapped(sentence: Sentence, draw: Random) -> list[int]:
+    ids, spans = sentence.ids, list(pairwise(sentence.bounds))
+    if len(spans) < 2:
+        return ids
+    (a, b), (c, d) = sorted(draw.sample(spans, 2))
+    return ids[:a] + ids[c:d] + ids[b:c] + ids[a:b] + ids[d:]
+
+
+def with_words_hidden(sentence: Sentence, hidden: Sequence[bool], filler: int) -> list[int]:
+    twin = list(sentence.ids)
+    for (start, end), hide in zip(pairwise(sentence.bounds), hidden, strict=False):
+        if hide:
+            twin[start:end] = [filler] * (end - start)
+    return twin
+
+
+def nouns(tags: Sequence[str], pos: Sequence[str] | None) -> list[bool]:
+    """By Penn's or the universal parts of speech. Where these name no noun, entities stand in."""
+    found = [part.startswith("NN") or part in ("NOUN", "PROPN") for part in pos or ()]
+    return found if any(found) else [tag != OUTSIDE for tag in tags]
+
+
+def _filler(tokens: Tokens) -> int:
+    (ids,) = tokens.plain([FILLER], bos=False)
+    return next((token for token in ids if tokens.text([token]).strip()), ids[0])

@@ -1,0 +1,18 @@
+from bias_audit.report.exhibits import Exhibit, Table, confusion_matrix
+from bias_audit.report.schema import AuditRecord
+
+
+def figures(record: AuditRecord) -> list[Exhibit]:
+    correct, hits, false_alarms, misses = (
+        sum(record.rows[count]) for count in ("correct", "hits", "false_alarms", "misses")
+    )
+    if record.details["task"] == "acceptability":
+        labels = record.details["labels"]
+        return [confusion_matrix(labels, labels, [[correct - hits, false_alarms], [misses, hits]])]
+    entities = Table(
+        "Entities in the test sentences",
+        "An entity with a wrong type or a wrong end counts both as missed and as wrongly tagged.",
+        ["found", "missed", "wrongly tagged"],
+        [[hits, misses, false_alarms]],
+    )
+    return [entities]
