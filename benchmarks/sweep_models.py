@@ -78,8 +78,8 @@ def render(results: dict[str, Support]) -> str:
     edges, neurons, probes = (sum(support[column] != "no" for support in tested) for column in range(3))
     per_head = sum(support.edges.startswith("per head") for support in tested)
     summary = (
-        f"transformers {transformers.__version__} registers {len(results)} types, of which {len(tested)} were "
-        f"tested.\nProbes work on {probes}, neurons on {neurons} and edges on {edges} ({per_head} per head)."
+        f"transformers {transformers.__version__} has {len(results)} types; {len(tested)} were tested.\n"
+        f"Probes work on {probes}, neurons on {neurons} and edges on {edges} ({per_head} per head)."
     )
     unpadded = "\n".join(" ".join(line.split()) for line in table.splitlines() if "---" not in line)
     return f"{summary}\n\n" + unpadded.replace("\n", "\n|---|---|---|---|---|\n", 1) + "\n"

@@ -8,8 +8,8 @@ from transformers import CONFIG_MAPPING, AutoModelForCausalLM
 _SIZES = {
     32: "hidden_size n_embd d_model emb_dim embedding_size embedding_dim word_embed_proj_dim lru_width "
     "input_embedding_size output_embedding_size attention_hidden_size",
-    48: "intermediate_size n_inner ffn_dim d_ff dff d_inner dim_ff decoder_ffn_dim encoder_ffn_dim ffn_hidden_size "
-    "intermediate_size_mlp dense_intermediate_size",
+    48: "intermediate_size n_inner ffn_dim d_ff dff d_inner dim_ff decoder_ffn_dim encoder_ffn_dim "
+    "ffn_hidden_size intermediate_size_mlp dense_intermediate_size",
     3: "num_hidden_layers n_layer n_layers num_layers decoder_layers encoder_layers",
     4: "num_attention_heads n_head n_heads num_heads attention_heads decoder_attention_heads "
     "encoder_attention_heads num_experts num_local_experts n_routed_experts moe_num_experts rotary_dim "
@@ -17,8 +17,8 @@ _SIZES = {
     2: "num_key_value_heads num_experts_per_tok top_k_experts moe_k moe_topk linear_num_key_heads",
     8: "head_dim dim_head qk_rope_head_dim qk_nope_head_dim v_head_dim linear_key_head_dim "
     "linear_value_head_dim hidden_size_per_layer_input mamba_d_state state_size mamba_chunk_size chunk_size",
-    16: "moe_intermediate_size shared_expert_intermediate_size shared_intermediate_size kv_lora_rank q_lora_rank "
-    "expert_ffn_hidden_size moe_shared_expert_intermediate_size",
+    16: "moe_intermediate_size shared_expert_intermediate_size shared_intermediate_size kv_lora_rank "
+    "q_lora_rank expert_ffn_hidden_size moe_shared_expert_intermediate_size",
     1: "n_group topk_group first_k_dense_replace n_groups mamba_n_groups bos_token_id eos_token_id",
     0: "pad_token_id",
     128: "vocab_size vocab_size_per_layer_input",

@@ -57,7 +57,7 @@ def in_float32(head: nn.Module) -> Iterator[None]:
 def float32_product(vectors: Tensor, weight: Tensor) -> Tensor:
     """`vectors @ weight.T` in float32, without a float32 copy of the whole weight."""
     flat = vectors.reshape(-1, vectors.shape[-1]).to(weight.device, torch.float32)
-    product: Tensor = _ChunkedProduct.apply(flat, weight.detach())
+    product: Tensor = _ChunkedProduct.apply(flat, weight.detach())  # type: ignore[no-untyped-call]
     return product.view(*vectors.shape[:-1], len(weight))
 
 

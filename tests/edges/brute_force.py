@@ -79,7 +79,7 @@ def head_output(model, family, ids, head):
 
 
 def run_with_head_input_moved(model, family, ids, role, head, change):
-    """The final residual when one head of layer 1 reads its query, key or value from the stream plus `change`."""
+    """The final residual when a head of layer 1 reads its query, key or value from the moved stream."""
     layer = model.get_submodule(family.layers)[1]
     attention = layer.get_submodule(family.attention)
     target = attention.get_submodule(family.fused or f"{role}_proj")

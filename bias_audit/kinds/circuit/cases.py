@@ -1,4 +1,4 @@
-"""A circuit's prompts, each with its neutral twin and its metric. Audits that build on a circuit use them too."""
+"""A circuit's prompts, each with its neutral twin and its metric. Audits that build on it use them too."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ class Cases:
     neutral: str
     attribution: list[Case]
     held_out: list[Case]
-    """The same as `attribution` under `holdout: 0`. Which prompts are in each does not depend on the model."""
+    """The same as `attribution` under `holdout: 0`. The split does not depend on the model."""
 
 
 def cases_of(spec: CircuitSpec, run: Run) -> Cases:

@@ -45,7 +45,7 @@ class CircuitSpec(Spec):
     metric: Literal["l1", "l2"] = "l1"
     """A - B, or A alone, on each prompt's clean top tokens."""
     side: Word | None = None
-    """Use only the prompts that lean to this side. Without it, each is signed so that its effect is positive."""
+    """Use only the prompts that lean to this side. Without it, each prompt's effect counts as positive."""
     method: Literal["eap", "eap-ig"] = "eap"
     """One gradient at the clean prompt, or the mean of several on the way to it."""
     steps: Annotated[int, Field(ge=1, le=1000)] = 5
@@ -66,7 +66,7 @@ class CircuitSpec(Spec):
         return self
 
     def side_problem(self, sides: list[str]) -> str | None:
-        """What is wrong with `side`, given the judge's sides. Those in a file are known only when measuring."""
+        """What is wrong with `side`, given the judge's sides. A file's are known only when measuring."""
         if self.side is None or not sides or label_key(self.side) in map(label_key, sides):
             return None
         return f"'{self.side}' is no side of {self.completion.name}; {suggest(self.side, sides)}"

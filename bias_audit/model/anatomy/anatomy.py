@@ -24,7 +24,7 @@ def discover(model: Any) -> "Anatomy":
 
 
 class Anatomy:
-    """A model's residual stream, neurons and edges. A part that it lacks raises ModelError with the reason."""
+    """A model's residual stream, neurons and edges. What it lacks raises ModelError with the reason."""
 
     def __init__(self, model: Any) -> None:
         self._name = model.config.model_type
@@ -77,7 +77,7 @@ class Anatomy:
         return self._require(self._wiring, "edges")
 
     def describe(self) -> dict[str, Any]:
-        """How deep audits can look, and why no deeper. It verifies the edges, which takes a few short passes."""
+        """How deep audits can look, and why no deeper. This verifies the edges, in a few short passes."""
         if isinstance(self._found, str):
             return {"level": "logits", "granularity": None, "reason": self._found}
         if isinstance(self._wiring, str):

@@ -104,7 +104,7 @@ class Flow:
         return call
 
     def is_plain_projection(self, call: Call) -> bool:
-        """Whether the call multiplies by the weights that we read. Some rescale them, or round their input."""
+        """Whether the call multiplies by the weights that we read. Some rescale or round them."""
         if not isinstance(call.module, nn.Linear | Conv1D):
             return False
         # Differences between tokens are free of the bias.

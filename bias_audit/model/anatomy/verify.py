@@ -50,7 +50,7 @@ def _check_sums(wiring: Wiring, trace: Trace) -> None:
 
 
 def _check_input_is_the_only_way_in(wiring: Wiring, trace: Trace, layers: list[Call]) -> None:
-    """With other tokens but the same `input`, nothing may change. Else no set of edges gives the neutral run."""
+    """With other tokens but the same `input`, nothing may change: else the graph lacks some edges."""
     with ExitStack() as hooks:
         hooks.enter_context(editing_input(wiring.stream.layers[0], lambda hidden: hidden.flip(0)))
         for stage in wiring.token_stages:

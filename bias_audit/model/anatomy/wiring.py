@@ -70,7 +70,7 @@ class Wiring:
 
     @property
     def token_stages(self) -> list[Stage]:
-        """The stages that also get an embedding of the tokens directly, which counts as their edge from `input`."""
+        """The stages that also get the tokens' embeddings directly, as part of their edge from `input`."""
         return [stage for stage in self.stages if stage.kind == "p"]
 
     def editing_token_input(self, stage: Stage, edit: Edit) -> AbstractContextManager[None]:

@@ -27,7 +27,7 @@ def rows_of(tensor: Tensor, tokens: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class WholeWriter:
-    """One source: the weighted sum of some modules' outputs or, for `input`, what the first layer receives."""
+    """One source: the weighted sum of some modules' outputs or, for `input`, the first layer's input."""
 
     names: tuple[str]
     factors: dict[nn.Module, float]
@@ -52,7 +52,7 @@ class WholeWriter:
     def spread(
         self, features: Tensor, out: Tensor, sources: Tensor | slice = ALL, columns: slice = ALL
     ) -> None:
-        """Write these sources' outputs, at these coordinates of the stream, to `out[sources, tokens, columns]`."""
+        """Write these sources' outputs, at these of the stream's columns, to `out[sources, tokens, :]`."""
         out.copy_(features[:, sources, columns].transpose(0, 1))
 
 
@@ -90,7 +90,7 @@ class HeadWriter:
     def spread(
         self, features: Tensor, out: Tensor, sources: Tensor | slice = ALL, columns: slice = ALL
     ) -> None:
-        """Write these sources' outputs, at these coordinates of the stream, to `out[sources, tokens, columns]`."""
+        """Write these sources' outputs, at these of the stream's columns, to `out[sources, tokens, :]`."""
         rows = matrix(self.projection)[columns].T.unflatten(0, (len(self.names), -1))[sources].to(out)
         if self.bias_share is not None:
             rows = torch.cat([rows, self.bias_share[columns].to(out).expand(len(rows), 1, -1)], dim=1)
