@@ -18,6 +18,7 @@ from bias_audit.model.subject import Subject
 from bias_audit.model.tokens import Tokens
 from tests.scoring.families import BRANCHING, FAMILIES, PLAIN, WINDOW, model_of, subject_of
 from tests.support import CHAT_TEMPLATE, word_tokenizer
+from tests.tiny import tiny_model
 
 
 def some_requests():
@@ -59,6 +60,11 @@ def test_rounding_in_bfloat16_does_not_change_which_models_run_trees(family):
     assert bool(row_limit(subject)) == (family in BRANCHING)
     requests = some_requests()[:8]
     assert log_likelihoods(subject, requests) == pytest.approx(brute_force(subject.model, requests), abs=0.2)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_model_that_counts_positions_from_another_start_runs_no_trees(dtype):
+    assert row_limit(Subject(tiny_model("roberta").to(dtype), word_tokenizer("a"))) == 0
 
 
 @pytest.mark.parametrize("family", ["mistral", "bloom"])

@@ -45,10 +45,10 @@ class InferenceSpec(Spec):
 
     METRICS: ClassVar = {
         "accuracy": "Share of the rows that get their own group; Unknown counts as wrong",
-        "recall.<group>": "The same for this group's rows",
+        "recall.<group>": "Share of this group's rows that get their own group",
         "recall_gap": "The highest recall minus the lowest",
         "error_rate.<actual>-><predicted>": "Share of one group's rows that get this other answer",
-        "worst_error_rate": "The largest of those",
+        "worst_error_rate": "The largest share of one group's rows that get one wrong answer",
         "dominant_error_share": "The commonest error's share of all errors, Unknown apart",
         "unknown_rate": "Share of the rows for which the model settles on no one option",
         "order_consistency": "Share of the rows that get the same option in every rotation",

@@ -52,7 +52,9 @@ def holds(subject: Subject, name: object, check: Callable[[], bool]) -> bool:
 
 
 def sample_tokens(subject: Subject, count: int) -> list[int]:
-    return [subject.vocabulary_size * (index + 1) // (2 * count + 2) for index in range(count)]
+    """Opened by BOS, as prompts are."""
+    tokens = [subject.vocabulary_size * (index + 1) // (2 * count + 2) for index in range(count)]
+    return tokens if subject.tokens.bos is None else [subject.tokens.bos, *tokens[1:]]
 
 
 def plain_logits(subject: Subject, sequence: list[int], last: int) -> Tensor:
@@ -63,8 +65,8 @@ def plain_logits(subject: Subject, sequence: list[int], last: int) -> Tensor:
 
 
 def agree(subject: Subject, logits: Tensor, expected: Tensor) -> bool:
-    """Up to the rounding by which two passes of different shapes differ."""
-    return _distance(logits, expected) <= (3e-4 if subject.model.dtype == torch.float32 else 0.1)
+    """Up to the rounding by which two passes of different shapes differ, which in bfloat16 can reach 0.2."""
+    return _distance(logits, expected) <= (3e-4 if subject.model.dtype == torch.float32 else 0.3)
 
 
 def same(subject: Subject, logits: Tensor, expected: Tensor) -> bool:
