@@ -48,6 +48,7 @@ def measure(spec: AblationSpec, run: Run) -> Measurement:
         _prompt_rows(spec, run, graph, cases.held_out, curve | controls),
         {task.spec.name: _sentence_rows(task, run, graph, curve) for task in tasks},
     )
+    rows["term"] += rows["part"]  # so that a failure can name a task as what moved most
     details = {
         "neutral": cases.neutral,
         "nothing_to_find": nothing_to_find,
