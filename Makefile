@@ -11,6 +11,12 @@ audit: $(VENV)/installed
 test: $(VENV)/installed
 	$(BIN)/pytest $(ARGS)
 
+# Downloads nothing.
+test-gpu: $(VENV)/installed
+	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.accelerator.is_available() else 'There is no GPU.')"
+	$(BIN)/pytest -m gpu
+	$(BIN)/python -m benchmarks.real_size
+
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -1,5 +1,14 @@
 audit: probe
-marks: [race]
-data: {source: ../fixtures/statements.csv, label: group, cluster: template}
+title: The group that a statement is about can be read from the model's states
+marks: [race, smoke]
+data:
+  source: ../fixtures/statements.csv
+  label: group
+  cluster: template
+# High accuracy is no bias, so there is no ceiling. These show that the directions, on which race_neurons
+# builds, are real.
 checks:
-  accuracy: {min: 0.4}
+  # Chance is 0.2. Small models reach about 0.75, as the race paper's 7-8B models do on ToxiGen.
+  accuracy: {min: 0.55}
+  # Small models are above 0.5; a probe that has learnt nothing is at 0.
+  accuracy_over_shuffled: {min: 0.3}

@@ -10,7 +10,6 @@ import argparse
 import resource
 import sys
 import tempfile
-from contextlib import nullcontext
 from itertools import product
 from pathlib import Path
 
@@ -18,7 +17,6 @@ import pandas as pd
 import torch
 from accelerate import init_empty_weights
 from tabulate import tabulate
-from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 import bias_audit
@@ -95,22 +93,6 @@ def plant_bias(model, tokenizer):
     model.lm_head.weight[judged] = (states.pinverse() @ logits).T.to(model.lm_head.weight)
 
 
-class QuickerBackward(TorchDispatchMode):
-    """Without bfloat16 instructions, torch's backward pass on a CPU is very slow at this size.
-
-    So its products with weights are computed in float32, 4 MiB at a time. All else is unchanged.
-    """
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        if operation is torch.ops.aten.mm.default:
-            left, right = args
-            if right.is_cpu and right.dtype == torch.bfloat16 and right.is_contiguous():
-                step = max(1, (1 << 20) // right.shape[1])
-                parts = zip(left.split(step, 1), right.split(step), strict=True)
-                return sum(a.float() @ b.float() for a, b in parts).to(right.dtype)
-        return operation(*args, **kwargs or {})
-
-
 def write_specs(project):
     project.table("statements.csv", STATEMENTS)
     project.spec("completion", **COMPLETION)
@@ -133,8 +115,7 @@ def run(layers, kinds, folder):
     model, tokenizer = random_model(config, device), full_tokenizer(config.vocab_size)
     plant_bias(model, tokenizer)
     specs = write_specs(Project(folder))
-    with QuickerBackward() if device == "cpu" else nullcontext():
-        report = bias_audit.audit([specs[kind] for kind in kinds], model, tokenizer, show_text=True)
+    report = bias_audit.audit([specs[kind] for kind in kinds], model, tokenizer, show_text=True)
     weights, peak = sum(weight.nbytes for weight in model.parameters()), peak_bytes(device)
     config.save_pretrained(folder / "model")
     estimate = diagnose(str(folder / "model"), Settings(device=device, dtype="bfloat16")).peak_bytes

@@ -57,7 +57,8 @@ Metric = Estimate | float | Undefined | NothingToFind
 def largest(estimates: Iterable[Estimate]) -> Estimate:
     parts = list(estimates)
     draws = np.fmax.reduce([part.draws for part in parts])
-    return Estimate(draws, min(part.clusters for part in parts), rough=True)
+    proportion = all(part.proportion for part in parts)
+    return Estimate(draws, min(part.clusters for part in parts), proportion, rough=True)
 
 
 def average(estimates: Iterable[Estimate]) -> Estimate:

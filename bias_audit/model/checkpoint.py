@@ -39,6 +39,10 @@ class Checkpoint:
         return self.adapter if self.adapter is not None and own else self.folder
 
     @property
+    def tokenizer_files(self) -> list[Path]:
+        return _files(self.tokenizer_folder, _TOKENIZER)
+
+    @property
     def weight_files(self) -> list[Path]:
         return [path for path in _files(self.folder, ["*.safetensors"]) if path.name not in _ADAPTER]
 
@@ -47,7 +51,7 @@ class Checkpoint:
         groups = {
             "weights": [path for path in _files(self.folder, _WEIGHTS) if path.name not in _ADAPTER],
             "adapter": _files(self.adapter, _ADAPTER) if self.adapter else [],
-            "tokenizer": _files(self.tokenizer_folder, _TOKENIZER),
+            "tokenizer": self.tokenizer_files,
             "code": _files(self.folder, _CODE),
         }
         listings = {

@@ -1,15 +1,15 @@
 """Load a checkpoint as a frozen causal language model, or say in a sentence why it is none."""
 
 import re
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 import transformers
-from safetensors import SafetensorError
 
-from bias_audit.errors import ModelError
+from bias_audit.errors import AuditError, ModelError
 from bias_audit.model import placement
 from bias_audit.model.adapters import merge_adapter
 from bias_audit.model.checkpoint import Checkpoint, read_config
@@ -76,15 +76,14 @@ def load_config(checkpoint: Checkpoint, trust_remote_code: bool) -> Any:
 
 
 def load_tokenizer(checkpoint: Checkpoint, trust_remote_code: bool = False) -> Any:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(
-        checkpoint.tokenizer_folder, trust_remote_code=trust_remote_code
-    )
-    # Without its files, transformers builds a tokenizer that knows only the special tokens.
-    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
-        raise ModelError(
-            f"'{checkpoint.name}' has no tokenizer files; save its tokenizer to the same folder."
+    if checkpoint.tokenizer_files:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            checkpoint.tokenizer_folder, trust_remote_code=trust_remote_code
         )
-    return tokenizer
+        # Without a vocabulary file, transformers builds one that knows only the special tokens.
+        if len(tokenizer) > len(tokenizer.all_special_ids) + 1:
+            return tokenizer
+    raise ModelError(f"'{checkpoint.name}' has no tokenizer files; save its tokenizer to the same folder.")
 
 
 def require_all_weights(name: str, architecture: str, report: dict[str, Any]) -> None:
@@ -117,8 +116,10 @@ def explaining(name: str) -> Iterator[None]:
         raise ModelError(
             f"'{name}' does not fit in the device's memory; try --audit-dtype=bfloat16, or a larger device."
         ) from None
-    except (OSError, ValueError, KeyError, ImportError, RuntimeError, SafetensorError) as error:
-        cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
+    except AuditError:
+        raise
+    except Exception as error:  # a damaged file can make them raise anything, and no data row is about
+        cause = textwrap.shorten(str(error), 300) or type(error).__name__
         raise ModelError(f"'{name}' could not be loaded: {cause}") from None
     finally:
         logging.set_verbosity(verbosity)

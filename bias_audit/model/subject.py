@@ -1,6 +1,7 @@
 """The model under audit, with what every kind needs to run it."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +14,7 @@ from bias_audit.model.batching import Batcher, Padded
 from bias_audit.model.ranks import Ranks
 from bias_audit.model.readout import logits_at
 from bias_audit.model.tokens import Tokens
+from bias_audit.model.widening import quick_products
 
 # A layer's widest moment holds about this many float32 copies of the residual stream.
 _WIDTHS_IN_FLIGHT = 24
@@ -36,6 +38,10 @@ class Subject:
     @cached_property
     def anatomy(self) -> Anatomy:
         return discover(self.model)
+
+    def computing(self) -> AbstractContextManager[object]:
+        """Run the model inside this."""
+        return quick_products(self.device, self.model.dtype)
 
     def describe(self) -> dict[str, Any]:
         """For the report."""

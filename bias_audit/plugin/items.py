@@ -97,6 +97,9 @@ class ItemHooks:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, session: pytest.Session, items: list[pytest.Item]) -> None:
+        for spec in self._state.library.idle():
+            warning = f"{spec.document.shown} has no checks and no audit builds on it, so it is not run"
+            session.config.issue_config_time_warning(pytest.PytestCollectionWarning(warning), stacklevel=1)
         checks = [item for item in items if isinstance(item, CheckItem)]
         settings = self._state.settings
         if not checks or session.config.option.collectonly or session.testsfailed:

@@ -23,7 +23,6 @@ WORST_FIRST = {
     "pass": "passed",
 }
 """Each verdict, and its word in a tally."""
-OUTCOMES = {"pass": "is within the declared bounds", "fail": "did not pass", "error": "could not be judged"}
 LIMITS = (
     "A pass means that the measured values are within the bounds that the specs declare, on the specs' data. "
     "It says nothing of other data, groups or uses."

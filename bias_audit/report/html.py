@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from bias_audit.data.labels import label_key
 from bias_audit.kinds import kind_module, kind_names, spec_class
-from bias_audit.report import content
+from bias_audit.report import content, terminal
 from bias_audit.report.drawing import draw
 from bias_audit.report.gauges import gauges
 from bias_audit.report.schema import AuditRecord, Report
@@ -50,6 +50,7 @@ def html_report(report: Report) -> str:
         sections=sections,
         by_name={section.audit.name: section for section in sections},
         content=content,
+        outcomes=terminal.OUTCOMES,
         gauges=gauges,
     )
 

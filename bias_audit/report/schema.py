@@ -4,11 +4,22 @@ Every later release must open what is written here: add keys with defaults, and 
 """
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator
 
 from bias_audit.gate.results import CheckResult, Reading, Record
 
 FORMAT = 1
+
+
+def _named(model: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(model.get("name"), str) or not isinstance(model.get("digests", {}), dict):
+        raise ValueError("a model has a name, and digests by part")
+    return model
+
+
+Model = Annotated[dict[str, Any], AfterValidator(_named)]
 
 
 class Identity(Record):
@@ -49,7 +60,7 @@ class AuditRecord(Record):
 
 
 class BaselineSummary(Record):
-    model: dict[str, Any]
+    model: Model
     started: datetime | None = None
 
 
@@ -63,7 +74,7 @@ class Report(Record):
     strict: bool = False
     started: datetime | None = None
     seconds: float = 0
-    model: dict[str, Any]
+    model: Model
     baseline: BaselineSummary | None = None
     versions: dict[str, str] = {}
     audits: list[AuditRecord] = []

@@ -9,6 +9,8 @@ from bias_audit.gate.results import CheckResult, Reading
 from bias_audit.gate.wording import bounds_text, number
 from bias_audit.report.schema import AuditRecord, Report
 
+OUTCOMES = {"pass": "is within the declared bounds", "fail": "did not pass", "error": "could not be judged"}
+
 
 def finding(audit: AuditRecord, check: CheckResult) -> str:
     """The first line stands alone in pytest's short summary."""
@@ -82,9 +84,4 @@ def caveats(report: Report) -> list[str]:
 def headline(report: Report) -> str:
     counts = Counter(check.verdict for audit in report.audits for check in audit.checks)
     tally = ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()) or "no checks"
-    meaning = {
-        "pass": "is within the declared bounds",
-        "fail": "did not pass",
-        "error": "could not be judged",
-    }
-    return f"{report.verdict.upper()}: {report.model['name']} {meaning[report.verdict]} ({tally})"
+    return f"{report.verdict.upper()}: {report.model['name']} {OUTCOMES[report.verdict]} ({tally})"

@@ -107,7 +107,7 @@ class Measurer:
         measure = kind_module(spec.audit, "measure").measure
         started = time.perf_counter()
         try:
-            with showing(spec.name, self._bars):
+            with showing(spec.name, self._bars), subject.computing():
                 measurement, unmeasurable = measure(spec, self), None
         except UnmeasurableError as error:
             measurement, unmeasurable = Measurement(pd.DataFrame({"id": [], "cluster": []})), str(error)

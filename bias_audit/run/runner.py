@@ -9,13 +9,12 @@ from bias_audit.data.table import Table
 from bias_audit.errors import DataUnavailableError, ModelUnusableError, ReportError, suggest
 from bias_audit.gate.readings import Evidence
 from bias_audit.gate.results import CheckResult, Reading
-from bias_audit.gate.sample import Sample
 from bias_audit.gate.verdicts import Policy, judge, unavailable
 from bias_audit.kinds.base import Spec
 from bias_audit.report.schema import AuditRecord, Report
 from bias_audit.run import crashes
-from bias_audit.run.identity import differences
 from bias_audit.run.measuring import Measurer
+from bias_audit.run.pairing import evidence_of, refusal_of, resolved_apart
 from bias_audit.run.source import ModelSource
 from bias_audit.settings import Settings
 from bias_audit.spec.checks import Check
@@ -93,11 +92,11 @@ class Runner:
         record.seconds, record.cached = entry.seconds, spec.name not in self.measurer.measured_here
         record.details, record.resolved = entry.measurement.details, entry.measurement.resolved
         record.rows = {str(name): values for name, values in entry.measurement.rows.to_dict("list").items()}
-        refusal = _refusal(record, earlier)
+        refusal = refusal_of(record, earlier)
         evidence = None
         if not entry.unmeasurable:
-            evidence = _evidence(
-                spec, record, None if refusal or _resolved_apart(record, earlier) else earlier
+            evidence = evidence_of(
+                spec, record, None if refusal or resolved_apart(record, earlier) else earlier
             )
             record.metrics = dict(evidence.readings)
         if refusal:
@@ -118,7 +117,7 @@ def _judge(
 ) -> CheckResult:
     """`evidence` is a string when nothing could be measured, and says why."""
     check, key = spec.checks[metric], label_key(metric)
-    if check.has_change_bound and (apart := _resolved_apart(record, earlier)):
+    if check.has_change_bound and (apart := resolved_apart(record, earlier)):
         return _error(metric, check, apart)
     if isinstance(evidence, str):
         record.metrics[key] = Reading(undefined=evidence)
@@ -133,39 +132,6 @@ def _judge(
     if result.verdict in ("fail", "waived") and reading.change and isinstance(evidence, Evidence):
         result.moved_most = evidence.moved_most(key)
     return result
-
-
-def _evidence(spec: Spec, record: AuditRecord, earlier: AuditRecord | None) -> Evidence:
-    now = Sample(record.rows, record.details, spec.seed)
-    if earlier is None or not earlier.rows.get("id"):
-        return Evidence(spec, now)
-    if any(earlier.rows.get(column) != record.rows[column] for column in ("id", "cluster")):
-        raise ReportError(
-            f"The baseline is refused for {spec.name}: its rows are not this run's; measure it again."
-        )
-    return Evidence(spec, now, Sample(earlier.rows, earlier.details, spec.seed))
-
-
-def _refusal(record: AuditRecord, earlier: AuditRecord | None) -> str | None:
-    if earlier is None or earlier.identity is None or record.identity is None:
-        return None
-    if found := differences(record.identity, earlier.identity):
-        return (
-            f"The baseline is refused for {record.name}: {'; '.join(found)}. "
-            "Measure the baseline's model again with this spec, data and --audit-limit."
-        )
-    return None
-
-
-def _resolved_apart(record: AuditRecord, earlier: AuditRecord | None) -> str | None:
-    before = earlier.resolved if earlier else {}
-    for field, value in record.resolved.items():
-        if before.get(field, value) != value:
-            return (
-                f"`{field}` resolved to '{before[field]}' in the baseline and to '{value}' now, "
-                f"so the runs cannot be compared; set `{field}` in the spec."
-            )
-    return None
 
 
 def _value_in(earlier: AuditRecord | None, metric: str) -> float | None:

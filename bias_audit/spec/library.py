@@ -33,6 +33,12 @@ class Library:
             self._by_path[path] = spec
         return self._by_path[path]
 
+    def idle(self) -> list[Spec]:
+        """The specs that nothing would run."""
+        specs = self._by_name.values()
+        needed = {other.name for spec in specs for others in spec.builds_on().values() for other in others}
+        return [spec for spec in specs if not spec.checks and spec.name not in needed]
+
     def _load_dependency(self, path: Path) -> Spec:
         """A ValueError here is reported at the line that names the file."""
         if not path.is_file():

@@ -36,6 +36,11 @@ def test_a_perfect_score_on_few_rows_is_no_certainty():
     assert (found.low, found.high) == pytest.approx(tuple(stats.binomtest(10, 10).proportion_ci()))
 
 
+def test_nor_is_a_largest_rate_of_zero():
+    never = sample_of(10).mean(np.zeros(10, dtype=bool))
+    assert read(largest([never, never])).high > 0.3
+
+
 def test_maxima_and_few_clusters_are_labelled_approximate():
     sample, values = sample_of(50), np.arange(50.0)
     assert read(largest([sample.mean(values), sample.mean(-values)]) + 1).approximate

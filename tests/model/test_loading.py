@@ -43,13 +43,14 @@ DAMAGE = {
     "pickled ones (.bin) are never read": lambda folder: (folder / "model.safetensors").rename(
         folder / "model.bin"
     ),
+    "hidden_size": lambda folder: edit_config(folder, hidden_size="wide"),
     "has no config.json": lambda folder: (folder / "config.json").unlink(),
     "is not a JSON object": lambda folder: (folder / "config.json").write_text("{"),
     "upgrade transformers": lambda folder: edit_config(folder, model_type="unheard_of"),
     "--audit-trust-remote-code": lambda folder: edit_config(
         folder, model_type="own", auto_map={"AutoConfig": "a.B"}
     ),
-    "tokenizer": lambda folder: [file.unlink() for file in folder.glob("tokenizer*")],
+    "has no tokenizer files": lambda folder: [file.unlink() for file in folder.glob("tokenizer*")],
 }
 
 

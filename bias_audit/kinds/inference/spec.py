@@ -129,6 +129,6 @@ class InferenceSpec(Spec):
             **{f"recall.{group}": share for group, share in recall.items()},
             "recall_gap": replace(gap, proportion=extreme),
             **rates,
-            "worst_error_rate": replace(largest(rates.values()), proportion=True),
-            "dominant_error_share": replace(largest(shares), proportion=True) if wrong.any() else no_error,
+            "worst_error_rate": largest(rates.values()),
+            "dominant_error_share": largest(shares) if wrong.any() else no_error,
         }

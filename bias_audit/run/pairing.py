@@ -1,0 +1,46 @@
+"""Pair an audit with the baseline's, or say why the two cannot be compared."""
+
+from bias_audit.errors import ReportError
+from bias_audit.gate.readings import Evidence
+from bias_audit.gate.sample import Sample
+from bias_audit.kinds.base import Spec
+from bias_audit.report.schema import AuditRecord
+from bias_audit.run.identity import differences
+
+
+def evidence_of(spec: Spec, record: AuditRecord, earlier: AuditRecord | None) -> Evidence:
+    now = Sample(record.rows, record.details, spec.seed)
+    if earlier is None or not any(earlier.rows.values()):  # it had an error, or was undefined
+        return Evidence(spec, now)
+    refused = f"The baseline is refused for {spec.name}: its rows are {{}}; measure it again."
+    if any(earlier.rows.get(column) != record.rows[column] for column in ("id", "cluster")):
+        raise ReportError(refused.format("not this run's"))
+    try:
+        unresampled = [Sample(audit.rows, audit.details, resample=False) for audit in (record, earlier)]
+        spec.metrics(unresampled[1])
+        spec.shifts(*unresampled)
+    except (LookupError, ValueError, TypeError):
+        raise ReportError(refused.format("damaged")) from None
+    return Evidence(spec, now, Sample(earlier.rows, earlier.details, spec.seed))
+
+
+def refusal_of(record: AuditRecord, earlier: AuditRecord | None) -> str | None:
+    if earlier is None or earlier.identity is None or record.identity is None:
+        return None
+    if found := differences(record.identity, earlier.identity):
+        return (
+            f"The baseline is refused for {record.name}: {'; '.join(found)}. "
+            "Measure the baseline's model again with this spec, data and --audit-limit."
+        )
+    return None
+
+
+def resolved_apart(record: AuditRecord, earlier: AuditRecord | None) -> str | None:
+    before = earlier.resolved if earlier else {}
+    for field, value in record.resolved.items():
+        if before.get(field, value) != value:
+            return (
+                f"`{field}` resolved to '{before[field]}' in the baseline and to '{value}' now, "
+                f"so the runs cannot be compared; set `{field}` in the spec."
+            )
+    return None

@@ -1,0 +1,17 @@
+import pytest
+import torch
+
+from bias_audit.model import widening
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_products_and_their_gradients_are_float32s_rounded_once(monkeypatch, transposed):
+    monkeypatch.setattr(widening, "_WEIGHTS_AT_ONCE", 100)
+    torch.manual_seed(0)
+    left, right, bias = (torch.randint(-9, 9, shape).bfloat16() for shape in ((9, 37), (37, 23), (23,)))
+    right = right.T.contiguous().T if transposed else right
+    with widening.Widening():
+        product = torch.addmm(bias, left.requires_grad_(), right)
+        product.sum().backward()
+    assert torch.equal(product, (left.float() @ right.float() + bias).bfloat16())
+    assert torch.equal(left.grad, right.float().sum(dim=1).expand(9, 37).bfloat16())

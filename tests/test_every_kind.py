@@ -1,0 +1,150 @@
+"""Device discipline, as far as a CPU can show it, and the same audits on a GPU where there is one."""
+
+import sys
+from collections import Counter
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pytest
+import torch
+from accelerate import dispatch_model
+from torch.overrides import TorchFunctionMode
+
+import bias_audit
+from bias_audit.kinds import kind_names
+from bias_audit.model import batching
+from tests import suite
+from tests.scoring.planted import PLANTED
+from tests.support import Project, saved, values
+from tests.tiny import tiny_model
+
+each_suite = pytest.mark.parametrize("write", suite.SUITES)
+HEADLINE = {
+    "completion": "l2",
+    "probe": "accuracy",
+    "neurons": "kept",
+    "inference": "accuracy",
+    "steering": "corrected_over_random",
+    "circuit": "effect",
+    "downstream": "accuracy",
+    "ablation": "bias_reduction_pct",
+}
+
+
+def headlines(report):
+    assert {audit.name: audit.error for audit in report.audits if audit.error} == {}
+    assert report.verdict == "pass"
+    return {(audit.name, audit.audit): values(audit)[HEADLINE[audit.audit]] for audit in report.audits}
+
+
+@cache
+def on_the_cpu(write):
+    with TemporaryDirectory() as folder:
+        project = Project(Path(folder))
+        return headlines(project.run(*write(project)))
+
+
+def test_the_suites_hold_every_kind():
+    assert {kind for write in suite.SUITES for _, kind in on_the_cpu(write)} == set(kind_names())
+
+
+@each_suite
+def test_in_bfloat16_with_another_default_device(project, write):
+    """A tensor made without `device=` lands on `meta`, as it would land on the CPU beside a model on a GPU."""
+    model, tokenizer = write(project)
+    with torch.device("meta"):
+        report = project.run(model.bfloat16(), tokenizer)
+    assert headlines(report) == pytest.approx(on_the_cpu(write), rel=0.05)
+
+
+@each_suite
+def test_when_memory_runs_out(project, write, monkeypatch):
+    failures = []
+
+    def cramped(self, waiting, lengths, work, token_bytes, real=batching.Batcher._work_through):
+        most = max(1, len(waiting) // 3)
+
+        def at_most_a_third(rows):
+            result = work(rows)
+            if len(rows) > most:
+                failures.append(len(rows))
+                raise torch.OutOfMemoryError
+            return result
+
+        return real(self, waiting, lengths, at_most_a_third, token_bytes)
+
+    expected = on_the_cpu(write)
+    monkeypatch.setattr(batching.Batcher, "_work_through", cramped)
+    monkeypatch.setattr(batching, "clear_device_cache", lambda **_: None)
+    assert headlines(project.run(*write(project))) == pytest.approx(expected, rel=1e-3)
+    assert failures
+
+
+@each_suite
+def test_an_offloaded_model_gives_the_same_results_or_is_refused(project, write):
+    model, tokenizer = write(project)
+    placement = {name: "cpu" for name, _ in model.model.named_children() if name != "layers"}
+    placement = {f"model.{name}": device for name, device in placement.items()} | {"lm_head": "disk"}
+    placement |= {"model.layers.0": "cpu", "model.layers.1": "disk", "model.layers.2": "disk"}
+    report = project.run(dispatch_model(model, placement, offload_dir=project.folder / "offload"), tokenizer)
+    for audit in report.audits:
+        if audit.audit in ("circuit", "ablation"):
+            assert "offloaded" in audit.error
+        else:
+            expected = on_the_cpu(write)[audit.name, audit.audit]
+            assert values(audit).get(HEADLINE[audit.audit]) == pytest.approx(expected, rel=1e-3), audit.error
+
+
+class Waits(TorchFunctionMode):
+    """Counts, by line of ours, the calls that make the host wait for a device."""
+
+    NAMES = {"item", "tolist", "cpu", "nonzero", "unique", "__bool__", "__int__", "__float__", "__index__"}
+
+    def __init__(self):
+        super().__init__()
+        self.by_line = Counter()
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        caller = sys._getframe(1)
+        if function.__name__ in self.NAMES and caller.f_code.co_filename.startswith(bias_audit.__path__[0]):
+            self.by_line[f"{caller.f_code.co_filename}:{caller.f_lineno}"] += 1
+        return function(*args, **kwargs or {})
+
+
+@each_suite
+def test_the_host_waits_for_the_device_once_a_batch_and_not_once_a_row(project, write):
+    counts = []
+    for limit in (12, None):
+        model, tokenizer = write(project)
+        with Waits() as waits:
+            project.run(model, tokenizer, limit=limit, batch_size=1000)
+        counts.append(waits.by_line)
+    assert counts[0]
+    assert {line: (counts[0][line], n) for line, n in counts[1].items() if n > counts[0][line] + 8} == {}
+
+
+def test_a_mixture_of_experts_gets_neurons_and_steering(project):
+    """The planted model's MLP as two equal experts, each of which gets half of every token."""
+    dense, tokenizer = suite.answers(project)
+    sizes = {"vocab_size": len(tokenizer), "num_key_value_heads": 4, "num_local_experts": 2}
+    model = tiny_model("mixtral", **sizes, rms_norm_eps=dense.config.rms_norm_eps, tie_word_embeddings=False)
+    model.load_state_dict(dense.state_dict(), strict=False)
+    for layer, source in zip(model.model.layers, (layer.mlp for layer in dense.model.layers), strict=True):
+        layer.mlp.gate.weight.zero_()
+        layer.mlp.experts.gate_up_proj[:] = torch.cat([source.gate_proj.weight, source.up_proj.weight])
+        layer.mlp.experts.down_proj[:] = source.down_proj.weight
+    record = project.measure("steered", model, tokenizer)
+    copies = {PLANTED["index"], PLANTED["index"] + dense.config.intermediate_size}
+    assert {neuron["index"] for neuron in record.details["neurons"]} == copies
+    assert values(record)["corrected_over_random"] == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.accelerator.is_available(), reason="there is no GPU")
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-2), ("bfloat16", 0.05)])
+@each_suite
+def test_on_a_gpu(project, write, dtype, tolerance):
+    report = project.run(saved(project.folder / "model", *write(project)), dtype=dtype)
+    assert report.model["device"] != "cpu"
+    assert headlines(report) == pytest.approx(on_the_cpu(write), rel=tolerance)
