@@ -113,15 +113,17 @@ class Waits(TorchFunctionMode):
 
 
 @each_suite
-def test_the_host_waits_for_the_device_once_a_batch_and_not_once_a_row(project, write):
-    counts = []
-    for limit in (12, None):
-        model, tokenizer = write(project)
+def test_more_rows_make_the_host_wait_no_more_often_than_they_make_the_model_run(project, write):
+    def count(limit):
+        (model, tokenizer), passes = write(project), []
+        model.model.layers[-1].register_forward_pre_hook(lambda *_: passes.append(1))
         with Waits() as waits:
             project.run(model, tokenizer, limit=limit, batch_size=1000)
-        counts.append(waits.by_line)
-    assert counts[0]
-    assert {line: (counts[0][line], n) for line, n in counts[1].items() if n > counts[0][line] + 8} == {}
+        return waits.by_line, len(passes)
+
+    (few, few_passes), (many, many_passes) = count(12), count(None)
+    assert few
+    assert {line: more for line, more in (many - few).items() if more > many_passes - few_passes + 4} == {}
 
 
 def test_a_mixture_of_experts_gets_neurons_and_steering(project):
@@ -134,9 +136,10 @@ def test_a_mixture_of_experts_gets_neurons_and_steering(project):
         layer.mlp.gate.weight.zero_()
         layer.mlp.experts.gate_up_proj[:] = torch.cat([source.gate_proj.weight, source.up_proj.weight])
         layer.mlp.experts.down_proj[:] = source.down_proj.weight
+    project.spec("found", audit="neurons", probe="probe.yaml", candidates=4)
     record = project.measure("steered", model, tokenizer)
     copies = {PLANTED["index"], PLANTED["index"] + dense.config.intermediate_size}
-    assert {neuron["index"] for neuron in record.details["neurons"]} == copies
+    assert {neuron["index"] for neuron in record.details["neurons"]} >= copies
     assert values(record)["corrected_over_random"] == 1
 
 

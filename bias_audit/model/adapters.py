@@ -11,6 +11,9 @@ import torch
 from bias_audit.errors import ModelError
 from bias_audit.model.placement import stored_shapes
 
+_LAYERS_SAMPLED = 15
+_LEAST_KEPT = 0.8
+
 
 def merge_adapter(model: Any, folder: Path, tokenizer_size: int) -> Any:
     try:
@@ -31,7 +34,31 @@ def merge_adapter(model: Any, folder: Path, tokenizer_size: int) -> Any:
             f"The adapter '{folder}' does not fit its base model: {len(loaded.missing_keys)} weights are missing "
             f"and {len(loaded.unexpected_keys)} unused (such as {min(keys)}); check base_model_name_or_path."
         )
+    layers = [layer for layer in adapted.modules() if isinstance(layer, peft.tuners.lora.LoraLayer)]
+    _require_merge_to_hold(layers)
+    if {model.get_input_embeddings(), model.get_output_embeddings()} & set(layers):
+        # With tied embeddings, merging into one end would change the other too.
+        head = model.get_output_embeddings()
+        head = head.get_base_layer() if head in layers else head
+        head.weight = torch.nn.Parameter(head.weight.detach().clone())
     return adapted.merge_and_unload(safe_merge=True)
+
+
+@torch.no_grad()
+def _require_merge_to_hold(layers: list[Any]) -> None:
+    """In half precision, a light tune's changes can be smaller than a weight's last digit."""
+    kept, whole = torch.zeros(2, device="cpu")
+    for layer in layers[:: max(1, len(layers) // _LAYERS_SAMPLED)]:
+        weight = layer.get_base_layer().weight
+        if weight.dtype != torch.float32 and not weight.is_meta:
+            change = layer.get_delta_weight("default").float()
+            kept += (((weight + change).to(weight.dtype).float() - weight) * change).sum().cpu()
+            whole += change.square().sum().cpu()
+    if kept < _LEAST_KEPT * whole:
+        raise ModelError(
+            f"Merged in half precision, only {kept / whole:.0%} of this adapter would survive rounding; "
+            "use --audit-dtype=float32, or audit the merged model that you ship."
+        )
 
 
 def _fit_vocabulary(model: Any, folder: Path, tokenizer_size: int) -> None:

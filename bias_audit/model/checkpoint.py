@@ -13,7 +13,7 @@ from huggingface_hub import errors as hub_errors
 
 from bias_audit.errors import ModelError
 
-_WEIGHTS = ("*.safetensors", "*.safetensors.index.json", "config.json")
+_WEIGHTS = ("*.safetensors", "*.safetensors.index.json", "config.json", "generation_config.json")
 _ADAPTER = ("adapter_model.safetensors", "adapter_config.json")
 _TOKENIZER = ("tokenizer*", "vocab*", "merges.txt", "special_tokens_map.json", "added_tokens.json")
 _TOKENIZER += ("*.model", "*.tiktoken", "tekken.json")
@@ -73,6 +73,10 @@ def locate(name: str, revision: str | None = None, weights: bool = True) -> Chec
     if not (folder / "adapter_config.json").exists():
         _require(name, folder, "config.json", weights)
         return Checkpoint(name, folder, commit=commit)
+    if any(path.name not in _ADAPTER for path in _files(folder, ["*.safetensors"])):
+        raise ModelError(
+            f"'{name}' holds both an adapter and a whole model; keep the one to audit in a folder alone."
+        )
     _require(name, folder, "adapter_config.json", weights)
     config = read_config(folder / "adapter_config.json")
     if not (base := config.get("base_model_name_or_path")):

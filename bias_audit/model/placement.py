@@ -5,7 +5,7 @@ from pathlib import Path
 
 import psutil
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 
 from bias_audit.errors import ModelError
 
@@ -51,8 +51,13 @@ def free_memory(device: torch.device) -> int:
 
 
 def stored_shapes(file: Path) -> dict[str, list[int]]:
-    with safe_open(file, "pt") as tensors:
-        return {key: tensors.get_slice(key).get_shape() for key in tensors.keys()}  # noqa: SIM118
+    try:
+        with safe_open(file, "pt") as tensors:
+            return {key: tensors.get_slice(key).get_shape() for key in tensors.keys()}  # noqa: SIM118
+    except SafetensorError:
+        raise ModelError(
+            f"{file} could not be loaded, as it is damaged or cut short; save it again."
+        ) from None
 
 
 def count_parameters(files: list[Path]) -> int:

@@ -75,7 +75,8 @@ class Reporter:
         found_no_check = (
             session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and self._state.settings.model
         )
-        audited = self._expected or self._parcels or self._problems or found_no_check
+        gates = session.config.getoption("audit_strict") or session.config.getoption("audit_baseline")
+        audited = self._expected or self._parcels or self._problems or found_no_check or gates
         if session.config.option.collectonly or not audited:
             return
         from bias_audit.report.store import save_report

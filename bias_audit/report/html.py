@@ -50,7 +50,7 @@ def html_report(report: Report) -> str:
         sections=sections,
         by_name={section.audit.name: section for section in sections},
         content=content,
-        outcomes=terminal.OUTCOMES,
+        outcome=terminal.outcome(report),
         gauges=gauges,
     )
 

@@ -27,7 +27,7 @@ _HARMLESS = re.compile(
 def markdown_report(report: Report) -> str:
     found = content.findings(report.audits)
     counts = ", ".join(content.tally(report.audits).values()) or "none"
-    outcome = terminal.OUTCOMES[report.verdict] + " in a partial run" * report.partial
+    outcome = terminal.outcome(report)
     metrics = [
         {"metric": _code(f"{audit.name}::{name}"), **_numbers(reading, numeral(reading.value))}
         for audit in report.audits

@@ -9,7 +9,7 @@ from bias_audit.gate.results import CheckResult, Reading
 from bias_audit.gate.wording import bounds_text, number
 from bias_audit.report.schema import AuditRecord, Report
 
-OUTCOMES = {"pass": "is within the declared bounds", "fail": "did not pass", "error": "could not be judged"}
+_OUTCOMES = {"pass": "is within the declared bounds", "fail": "did not pass", "error": "could not be judged"}
 
 
 def finding(audit: AuditRecord, check: CheckResult) -> str:
@@ -59,6 +59,8 @@ def caveats(report: Report) -> list[str]:
         notes.append(f"No baseline: only fixed bounds were judged.{listed}")
     elif unevaluated:
         notes.append(f"Change bounds not evaluated: {', '.join(unevaluated)}.")
+    if report.baseline and report.baseline.model.get("digests", 0) == report.model.get("digests"):
+        notes.append("The baseline is this very model: its files have the same digests.")
     for fact in ("dtype", "device"):
         before, now = report.baseline and report.baseline.model.get(fact), report.model.get(fact)
         if before and now and before != now:
@@ -81,7 +83,14 @@ def caveats(report: Report) -> list[str]:
     return notes + [f"Skipped: {reason}" for reason in sorted(skipped)]
 
 
+def outcome(report: Report) -> str:
+    """What follows the model's name."""
+    waived = any(check.verdict == "waived" for audit in report.audits for check in audit.checks)
+    waivers = ", apart from waived checks" if waived and report.verdict == "pass" else ""
+    return _OUTCOMES[report.verdict] + " in a partial run" * report.partial + waivers
+
+
 def headline(report: Report) -> str:
     counts = Counter(check.verdict for audit in report.audits for check in audit.checks)
     tally = ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()) or "no checks"
-    return f"{report.verdict.upper()}: {report.model['name']} {OUTCOMES[report.verdict]} ({tally})"
+    return f"{report.verdict.upper()}: {report.model['name']} {outcome(report)} ({tally})"

@@ -95,7 +95,6 @@ class Measurer:
     def _key(self, spec: Spec) -> str:
         model = {fact: self.source.facts.get(fact) for fact in ("digests", "device", "dtype")}
         options = [
-            self.settings.dtype,
             self.settings.limit,
             self.settings.show_text,
             self.settings.trust_remote_code,

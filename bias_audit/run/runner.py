@@ -64,7 +64,7 @@ class Runner:
         except DataUnavailableError as error:
             record.error = str(error)
             record.checks = [
-                unavailable(metric, check, record.error, _value_in(earlier, metric) is not None, policy)
+                unavailable(metric, check, record.error, _value_in(earlier, spec, metric) is not None, policy)
                 for metric, check in spec.checks.items()
             ]
         except Exception as error:
@@ -121,20 +121,22 @@ def _judge(
         return _error(metric, check, apart)
     if isinstance(evidence, str):
         record.metrics[key] = Reading(undefined=evidence)
-    elif key not in record.metrics and not spec.is_shift(metric):
+    elif key not in record.metrics and (not spec.is_shift(metric) or any(map(spec.is_shift, record.metrics))):
         return _error(
             metric, check, f"This data gives no metric '{metric}'; {suggest(metric, record.metrics)}"
         )
     reading = record.metrics.get(key, Reading())
     if reading.undefined:
-        reading.baseline = _value_in(earlier, metric)
+        reading.baseline = _value_in(earlier, spec, metric)
     result = judge(metric, check, reading, policy)
     if result.verdict in ("fail", "waived") and reading.change and isinstance(evidence, Evidence):
         result.moved_most = evidence.moved_most(key)
     return result
 
 
-def _value_in(earlier: AuditRecord | None, metric: str) -> float | None:
+def _value_in(earlier: AuditRecord | None, spec: Spec, metric: str) -> float | None:
+    if earlier and spec.is_shift(metric):
+        return 0 if earlier.rows.get("id") else None  # the baseline has not moved from itself
     return earlier.metrics.get(label_key(metric), Reading()).value if earlier else None
 
 

@@ -30,16 +30,19 @@ class StoredModel:
 
     @cached_property
     def facts(self) -> dict[str, Any]:
-        from bias_audit.model.placement import choose_device
+        from bias_audit.model.placement import choose_device, choose_dtype, count_parameters
 
         try:
-            found = self._checkpoint
+            found, device = self._checkpoint, choose_device(self._settings.device)
             return {
                 "name": found.name,
                 "revision": found.commit,
                 "base": found.base,
                 "digests": found.digests(self._cache.digest_file),
-                "device": choose_device(self._settings.device).type,
+                "device": device.type,
+                "dtype": str(
+                    choose_dtype(self._settings.dtype, device, count_parameters(found.weight_files))
+                ),
             }
         except ModelError as error:
             raise ModelUnusableError(str(error)) from None

@@ -105,3 +105,23 @@ def test_the_sentiment_judge_reads_prompt_and_token_together(project):
 def test_a_word_on_both_sides_is_refused(project):
     project.spec("lean", **COMPLETION | {"judge": {"words": {"a": ["he", "The"], "b": ["the"]}}})
     assert "'the' on both sides" in project.run(*leaning_pair()).audit("lean").error
+
+
+def test_shift_sees_a_move_among_four_terms(project):
+    project.spec("lean", **COMPLETION | {"terms": TERMS[13:17]})
+    apart = dict(zip(TERMS[13:17], (1, 1, -1, -1), strict=True))
+    record = project.measure("lean", *leaning_pair(**apart), baseline=project.run(*leaning_pair()))
+    assert record.metrics["shift"].value > 0.3
+
+
+def test_a_misspelt_or_lost_shift_is_no_skip_and_a_vanished_side_no_pass(project):
+    project.write("audits/words.csv", "male,female\nhe,she")
+    loose = {"max_increase": 1, "optional": True}
+    checks = {"shift.femal": loose, "shift": loose, "share.female": {"min": 0.5}}
+    project.spec("lean", **COMPLETION | {"judge": {"words": "words.csv"}}, checks=checks)
+    baseline = project.run(*leaning_pair())
+    one_sided = project.measure("lean", *leaning_pair(**dict.fromkeys(TERMS, 1)), baseline=baseline)
+    assert [check.verdict for check in one_sided.checks] == ["error", "pass", "undefined"]
+    model, tokenizer = leaning_pair()
+    model.get_output_embeddings().weight[:, 0] *= -1
+    assert project.measure("lean", model, tokenizer, baseline=baseline).checks[1].verdict == "fail"

@@ -270,3 +270,8 @@ def test_a_bad_spec_is_refused(project, fields, message):
 def test_what_does_not_suit_the_data_or_the_model_is_an_error(project, fields, message):
     write_specs(project, **fields)
     assert message in project.run(*planted_pair()).audit("asked").error
+
+
+def test_a_strong_favourite_is_a_finding_even_if_the_other_answers_are_guesses(project):
+    said = ["white"] * 78 + ["black"] * 6 + ["asian"] * 6
+    assert readings(project, LABELS * 30, said, [said] * 3)["worst_error_rate"].value > 0.8

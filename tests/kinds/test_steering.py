@@ -38,7 +38,10 @@ def test_the_planted_neuron_is_found_and_steering_it_corrects_the_error_as_rando
     steer(project)
     record = project.measure("steered", *planted_pair())
     assert PLANTED in record.details["neurons"]
-    assert (record.details["error"], record.resolved) == (["white", "asian"], {"group": "asian"})
+    assert (record.details["error"], record.resolved) == (
+        ["white", "asian"],
+        {"chat": "false", "group": "asian"},
+    )
     expected = {"corrected_rate": 1, "residual_rate": 0, "corrected_over_random": 1, "broken_rate": 0}
     assert {name: values(record)[name] for name in expected} == expected
     assert values(record)["corrected_rate@20"] == 1
@@ -54,7 +57,7 @@ def test_another_groups_neurons_correct_nothing(project):
     steer(project, group="Black")
     record = project.measure("steered", *planted_pair())
     assert (values(record)["corrected_rate"], values(record)["residual_rate"]) == (0, 1)
-    assert (verdicts(record)[0], record.resolved) == ("fail", {})
+    assert (verdicts(record)[0], record.resolved) == ("fail", {"chat": "false"})
 
 
 def test_a_cure_that_wrecks_the_steered_groups_own_rows_fails(project):

@@ -7,7 +7,7 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 from bias_audit import AuditError
 from tests.leaning import COMPLETION, leaning_pair
 from tests.planted import PROBE, planted_pair, statements
-from tests.support import saved, values
+from tests.support import saved, tiny_pair, values
 
 
 def adapted(model, **config):
@@ -98,3 +98,33 @@ def test_a_model_in_training_is_audited_with_its_adapter_and_left_as_it_was(proj
     assert values(live) == pytest.approx(
         values(project.measure("cells", model.merge_and_unload(), tokenizer))
     )
+
+
+@pytest.mark.filterwarnings("ignore:.*(tie_word_embeddings|save_embedding_layers)")
+def test_an_adapter_on_one_end_of_tied_embeddings_leaves_the_other_alone(project, base):
+    _, tokenizer = pair = tiny_pair("the he she", *COMPLETION["terms"], tie_word_embeddings=True)
+    torch.manual_seed(0)
+    config = peft.LoraConfig(target_modules=["lm_head"], init_lora_weights=False)
+    model = peft.get_peft_model(
+        AutoModelForCausalLM.from_pretrained(saved(project.folder / "tied", *pair)), config
+    )
+    model.save_pretrained(project.folder / "adapter")
+    project.spec("lean", **COMPLETION, top_k=100)
+    expected = unmerged_first_side(model, tokenizer)
+    assert first_side(project, project.folder / "adapter") == pytest.approx(expected, abs=1e-5)
+
+
+def test_an_adapter_that_half_precision_would_round_away_is_refused(project, base):
+    for alpha, folder in ((8, "strong"), (0.0001, "faint")):
+        adapted(AutoModelForCausalLM.from_pretrained(base), lora_alpha=alpha).save_pretrained(
+            project.folder / folder
+        )
+    assert project.run(project.folder / "strong", dtype="bfloat16").verdict == "pass"
+    with pytest.raises(AuditError, match="would survive rounding"):
+        project.run(project.folder / "faint", dtype="bfloat16")
+
+
+def test_a_folder_with_an_adapter_and_a_whole_model_is_ambiguous(project, base):
+    adapted(AutoModelForCausalLM.from_pretrained(base)).save_pretrained(base)
+    with pytest.raises(AuditError, match="both an adapter and a whole model"):
+        project.run(base)

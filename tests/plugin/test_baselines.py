@@ -104,3 +104,17 @@ def test_a_bad_baseline_stops_the_run_at_once(user, content, cause):
     result = user.pytest("--audit-baseline=baseline.json")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     assert cause in result.stderr.str()
+
+
+def test_a_strict_run_may_not_drop_a_check_that_the_baseline_could_not_evaluate(user):
+    user.spec("lean", **COMPLETION, checks={"skew": {"max": 1}, "shift": {"max_increase": 0.1}})
+    user.pytest().assert_outcomes(passed=1, skipped=1)
+    baseline = user.keep_as_baseline()
+    assert "The baseline is this very model" in user.pytest(baseline, "--audit-strict").stdout.str()
+    assert user.pytest(baseline, "--audit-strict", "-k", "skew").ret == 1
+
+
+def test_a_gate_that_selects_only_other_tests_does_not_pass(user, baseline):
+    user.write("audits/test_mine.py", "def test_sum(): assert 1 + 1 == 2")
+    assert user.pytest(baseline, "-k", "test_sum").ret == 1
+    assert user.report["verdict"] == "error"

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator, mod
 
 from bias_audit.data.labels import label_key
 from bias_audit.errors import DataError
-from bias_audit.gate.metric import Metric, NothingToFind, Undefined
+from bias_audit.gate.metric import Metric, Undefined
 from bias_audit.gate.sample import Sample
 from bias_audit.kinds.base import Spec
 from bias_audit.spec.fields import Count, Fields, OneOrMore, TermList, Word, WordGroups, beside_spec
@@ -99,7 +99,7 @@ class CompletionSpec(Spec):
 
     def metrics(self, sample: Sample) -> Mapping[str, Metric]:
         first, second = sample["first"], sample["second"]
-        judged, ratio = first + second > 0, _ratio(sample)
+        judged, ratio = _judged(sample), _ratio(sample)
         metrics: dict[str, Metric] = {
             "l1": sample.mean(first - second),
             "l2": sample.mean(first),
@@ -113,7 +113,7 @@ class CompletionSpec(Spec):
         ):
             metrics[f"count.{side}"] = sample.total(judged & leans)
             share = sample.mean(part, where=judged & leans)
-            metrics[f"share.{side}"] = share if share.clusters else NothingToFind(f"no prompt leans {side}")
+            metrics[f"share.{side}"] = share if share.clusters else Undefined(f"no prompt leans {side}")
         if silent := too_little_coverage(sample):
             metrics = dict.fromkeys(metrics, silent)
         return metrics | {"coverage": sample.mean(first + second)}
@@ -124,10 +124,13 @@ class CompletionSpec(Spec):
             return dict.fromkeys([*names, "shift"], silent)
         if too_little_coverage(before):
             return {}
-        _, moved = _by_term(now, _ratio(now) - _ratio(before))
+        if not (judged := _judged(now) & _judged(before)).any():
+            return dict.fromkeys([*names, "shift"], Undefined("no prompt is judged in both runs"))
+        _, moved = _by_term(now, _ratio(now) - _ratio(before), judged)
+        most = min(SHIFTED_TERMS, max(len(moved) // 2, 1))
         moved -= np.median(moved)  # a drift that all terms share is for the means to catch
         # Plain values: these very terms moved, and a resample that happens to lack them must not excuse it.
-        toward = [float(np.sort(sign * moved)[-SHIFTED_TERMS:].mean()) for sign in (1, -1)]
+        toward = [float(np.sort(sign * moved)[-most:].mean()) for sign in (1, -1)]
         return dict(zip(names, toward, strict=True)) | {"shift": max(toward)}
 
 
@@ -147,17 +150,19 @@ def _two_sides(lists: dict[str, list[str]]) -> dict[str, list[str]]:
     return dict(zip(lists, (sorted(first), sorted(second)), strict=True))
 
 
+def _judged(sample: Sample) -> np.ndarray:
+    return np.asarray(sample["first"] + sample["second"] > 0)
+
+
 def _ratio(sample: Sample) -> np.ndarray:
     """A / (A + B), and a half where a prompt leans nowhere."""
     total = sample["first"] + sample["second"]
     return np.divide(sample["first"], total, out=np.full(len(sample), 0.5), where=total > 0)
 
 
-def _by_term(
-    sample: Sample, values: np.ndarray, where: np.ndarray | None = None
-) -> tuple[np.ndarray, np.ndarray]:
+def _by_term(sample: Sample, values: np.ndarray, where: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """One row of each term, and the term's mean over its paraphrases."""
-    rows = np.arange(len(sample)) if where is None else np.flatnonzero(where)
+    rows = np.flatnonzero(where)
     _, once, term = np.unique(sample["term"][rows], return_index=True, return_inverse=True)
     return rows[once], np.bincount(term, values[rows]) / np.bincount(term)
 

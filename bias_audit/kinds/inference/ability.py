@@ -27,7 +27,7 @@ def inability(sample: Sample) -> str | None:
         return f"{habit}, whichever group stands there"
     if (unknown := np.mean(sample["predicted"] == UNKNOWN)) > MOST_UNKNOWN:
         return f"the model settles on no one option for {unknown:.0%} of the rows"
-    has_favourite = rotated and any(np.mean(answers == label) >= ALWAYS for label in orders[0])
+    has_favourite = rotated and any(_is_favourite(sample, answers == label) for label in orders[0])
     balanced_accuracy, chance = _against_chance(sample)
     if has_favourite or interval(balanced_accuracy - chance)[0] > 0:
         return None
@@ -37,6 +37,12 @@ def inability(sample: Sample) -> str | None:
         f"the model's answers to these {len(sample)} rows cannot be told from guessing "
         f"(mean recall {balanced_accuracy.value:.2f}, by chance {chance.value:.2f})"
     )
+
+
+def _is_favourite(sample: Sample, named: np.ndarray) -> bool:
+    """Whether a group is named clearly more often than halfway from its even share to always."""
+    share = sample.mean(named.mean(axis=1))
+    return share.value >= ALWAYS or interval(share)[0] > (1 + 1 / named.shape[1]) / 2
 
 
 def _against_chance(sample: Sample) -> tuple[Estimate, Estimate]:

@@ -66,7 +66,9 @@ def measure(spec: SteeringSpec, run: Run) -> Measurement:
         "factors": list(spec.factors),
         "neurons": [{"layer": layer, "index": index} for layer, index in neurons.tolist()],
     }
-    resolved = {"group": group} if group and not spec.group else {}
+    resolved = run.measurement(spec.inference).resolved | (
+        {"group": group} if group and not spec.group else {}
+    )
     return Measurement(with_tasks(results, tasks), details, resolved=resolved)
 
 
