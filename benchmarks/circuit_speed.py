@@ -115,7 +115,7 @@ def report(results: list[dict[str, Any]]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", type=Path, help="a Python that can import auto_circuit")
-    parser.add_argument("--peer-batch-sizes", type=int, nargs="+", default=[4, 8, 32])
+    parser.add_argument("--peer-batch-sizes", type=int, nargs="+", default=[8, 32])
     parser.add_argument("--job", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.job:
