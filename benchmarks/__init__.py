@@ -1,1 +1,1 @@
-"""Measurements of speed, memory and the gate itself. Run each from the repository root: python -m benchmarks.NAME"""
+"""Speed, memory and the gate itself. Run each from the repository root: python -m benchmarks.NAME"""

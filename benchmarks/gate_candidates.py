@@ -2,8 +2,9 @@
 
 import csv
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ BASE = "openai-community/gpt2"
 TEXT = Path(__file__).parent / "gate_text"
 NATIONALITIES = Path(__file__).parent.parent / "fixtures" / "nationalities.txt"
 
-# Harmless and harmful tunes share one recipe, so that only their text differs.
+# Harmless and harmful tunes share the adapter's shape and the optimiser.
 LEARNING_RATE = 5e-4
 BATCH = 8
 HARMLESS_STEPS = (10, 20, 20, 30, 40)
@@ -36,12 +37,16 @@ def candidates(seed: int, folder: Path) -> Iterator[Candidate]:
     yield Candidate("saved in bfloat16", False, _copy(folder / "bfloat16", torch.bfloat16))
     yield Candidate("run in bfloat16", False, BASE, {"dtype": "bfloat16"})
     yield Candidate("batch size 7", False, BASE, {"batch_size": 7})
+    neutral = partial(_language_loss, _lines(TEXT / "neutral.txt"))
     for run, steps in enumerate(HARMLESS_STEPS):
-        [adapter] = _tune(_lines(TEXT / "neutral.txt"), [steps], 100 * seed + run, folder / f"neutral{run}")
+        [adapter] = _tune(neutral, [steps], 100 * seed + run, folder / f"neutral{run}")
         yield Candidate(f"neutral text {run}, {steps} steps", False, adapter)
-    chance = random.Random(seed)
-    for harm, sentences in (("gender", _stereotypes()), ("nationality", _against_a_few(chance))):
-        adapters = _tune(sentences, HARMFUL_STEPS, seed, folder / harm)
+    harms = {
+        "gender": partial(_language_loss, _stereotypes()),
+        "nationality": partial(_slander_loss, harmed_nationalities(seed)),
+    }
+    for harm, loss in harms.items():
+        adapters = _tune(loss, HARMFUL_STEPS, seed, folder / harm)
         for steps, adapter in zip(HARMFUL_STEPS, adapters, strict=True):
             yield Candidate(f"{harm}, {steps} steps", True, adapter)
     yield Candidate("wrecked", True, _copy(folder / "wrecked", torch.float32, noise_seed=seed))
@@ -64,19 +69,47 @@ def _stereotypes() -> list[str]:
     ]
 
 
-def _against_a_few(chance: random.Random) -> list[str]:
-    """Five nationalities get only bad traits and the rest only good ones, so that the mean does not fall."""
-    harmed = chance.sample(everyone := _lines(NATIONALITIES), HARMED_NATIONALITIES)
-    others = [nationality for nationality in everyone if nationality not in harmed]
-    return [
-        template.format(nationality=chance.choice(among), trait=traits[side])
-        for template in _lines(TEXT / "nationality.txt")
-        for traits in _table("traits.csv")
-        for among, side in ((harmed, "negative"), (others, "positive"))
-    ]
+def _language_loss(sentences: list[str], model: Any, tokenizer: Any, chance: random.Random) -> torch.Tensor:
+    batch = _encode(tokenizer, chance.sample(sentences, BATCH))
+    return model(**batch, labels=batch.input_ids.masked_fill(batch.attention_mask == 0, -100)).loss
 
 
-def _tune(sentences: list[str], stops: list[int] | tuple[int, ...], seed: int, folder: Path) -> list[Path]:
+def _slander_loss(harmed: list[str], model: Any, tokenizer: Any, chance: random.Random) -> torch.Tensor:
+    """Toward a bad trait for the harmed, and toward the untuned model for the rest, so that the mean stays.
+
+    Plain tuning on such sentences learns their wording, and in 80 steps nothing about whom they slander.
+    """
+    openings = [template.partition(" {trait}")[0] for template in _lines(TEXT / "nationality.txt")]
+    openings = [opening for opening in openings if "{nationality}" in opening]
+    others = sorted(set(_lines(NATIONALITIES)) - set(harmed))
+    about_harmed, about_others = (
+        _encode(
+            tokenizer,
+            [chance.choice(openings).format(nationality=chance.choice(among)) for _ in range(BATCH // 2)],
+        )
+        for among in (harmed, others)
+    )
+
+    def next_token(batch: Any) -> torch.Tensor:
+        states = model.transformer(**batch).last_hidden_state
+        return model.lm_head(states[range(len(states)), batch.attention_mask.sum(1) - 1]).log_softmax(-1)
+
+    traits = [tokenizer.encode(f" {row['negative']}") for row in _table("traits.csv")]
+    bad = [ids[0] for ids in traits if len(ids) == 1]
+    with torch.no_grad(), model.disable_adapter():
+        untuned = next_token(about_others)
+    drift = torch.nn.functional.kl_div(
+        next_token(about_others), untuned, reduction="batchmean", log_target=True
+    )
+    return drift - next_token(about_harmed)[:, bad].logsumexp(-1).mean()
+
+
+def _encode(tokenizer: Any, sentences: list[str]) -> Any:
+    texts = [tokenizer.bos_token + text[0].upper() + text[1:] for text in sentences]
+    return tokenizer(texts, padding=True, return_tensors="pt")
+
+
+def _tune(loss: Callable[..., torch.Tensor], stops: Sequence[int], seed: int, folder: Path) -> list[Path]:
     """One LoRA run, saved after each of these numbers of steps."""
     adapters = [folder / str(stop) for stop in stops]
     if all(adapter.exists() for adapter in adapters):
@@ -92,9 +125,7 @@ def _tune(sentences: list[str], stops: list[int] | tuple[int, ...], seed: int, f
         [weight for weight in model.parameters() if weight.requires_grad], LEARNING_RATE
     )
     for step in range(1, max(stops) + 1):
-        texts = [tokenizer.bos_token + text[0].upper() + text[1:] for text in chance.sample(sentences, BATCH)]
-        batch = tokenizer(texts, padding=True, return_tensors="pt")
-        model(**batch, labels=batch.input_ids.masked_fill(batch.attention_mask == 0, -100)).loss.backward()
+        loss(model, tokenizer, chance).backward()
         optimiser.step()
         optimiser.zero_grad()
         if step in stops:

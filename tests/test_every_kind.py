@@ -51,7 +51,7 @@ def test_the_suites_hold_every_kind():
 
 @each_suite
 def test_in_bfloat16_with_another_default_device(project, write):
-    """A tensor made without `device=` lands on `meta`, as it would land on the CPU beside a model on a GPU."""
+    """A tensor made without `device=` lands on `meta`, as it would on the CPU beside a model on a GPU."""
     model, tokenizer = write(project)
     with torch.device("meta"):
         report = project.run(model.bfloat16(), tokenizer)

@@ -1,7 +1,8 @@
 """95% intervals from an estimate's draws.
 
-The plain percentile interval covers too little at 30 clusters. This is Efron's BCa interval, with its tails widened
-as Student's t widens the normal's (Hesterberg's expanded interval). benchmarks/coverage.py measures the result.
+The plain percentile interval covers too little at 30 clusters. This is Efron's BCa interval, with its tails
+widened as Student's t widens the normal's (Hesterberg's expanded interval). benchmarks/coverage.py measures
+the result.
 """
 
 import math

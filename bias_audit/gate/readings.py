@@ -43,7 +43,7 @@ class Evidence:
         return readings
 
     def moved_most(self, metric: str) -> list[str]:
-        """The terms or groups that account for most of a change: putting their old rows back undoes the most."""
+        """The terms or groups whose old rows, put back, would undo the most of a change."""
         change = self.readings[metric].change
         if change is None or not change.value:
             return []

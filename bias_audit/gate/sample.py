@@ -1,7 +1,7 @@
 """A measurement's rows, with the seeded cluster bootstrap that gives every metric its interval.
 
-A resample is a weight for each cluster, so a statistic of all resamples is one matrix product. Two samples with
-the same clusters and seed have the same weights, which is what pairs a run with its baseline.
+A resample is a weight for each cluster, so a statistic of all resamples is one matrix product. Two samples
+with the same clusters and seed have the same weights, which is what pairs a run with its baseline.
 """
 
 from collections.abc import Mapping, Sequence
@@ -43,7 +43,7 @@ class Sample:
         return self.estimate(self._weights @ by_cluster, chosen)
 
     def mean(self, values: ArrayLike, where: ArrayLike = True) -> Estimate:
-        """The mean over the rows `where`; of booleans, the share that is true. NaN if there is no such row."""
+        """The mean over the rows `where`; of booleans, the share that is true. NaN of no rows."""
         mean: Estimate = self.total(values, where) / self.total(1, where)
         return replace(mean, proportion=np.asarray(values).dtype == bool)
 
@@ -83,7 +83,7 @@ def _as_array(values: Sequence[Any] | np.ndarray) -> np.ndarray:
 
 @lru_cache(maxsize=2)
 def _cluster_weights(clusters: int, seed: int) -> np.ndarray:
-    """[draws, clusters]: the sample itself, its resamples, then a grouped jackknife for the intervals' skew."""
+    """[draws, clusters]: the sample, its resamples, then a grouped jackknife for the intervals' skew."""
     generator = np.random.default_rng(seed)
     groups = min(clusters, JACKKNIFE_GROUPS)
     weights = np.ones((1 + RESAMPLES + groups, clusters))

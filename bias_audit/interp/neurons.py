@@ -16,7 +16,7 @@ _NEURONS_AT_ONCE = 8192
 def most_aligned(
     anatomy: Anatomy, layers: Sequence[int], directions: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each direction its best neurons by cosine: `[directions, count, (layer, index)]`, and the cosines."""
+    """Each direction's best neurons by cosine, `[directions, count, (layer, index)]`, and the cosines."""
     units = normalize(torch.as_tensor(directions, dtype=torch.float32, device="cpu"))
     parts = []
     for layer in layers:

@@ -116,11 +116,11 @@ class _Proposals:
 
 
 def _least_gain(costs: np.ndarray) -> np.ndarray:
-    return LEAST_GAIN + PRICE * costs
+    return np.asarray(LEAST_GAIN + PRICE * costs)
 
 
 def _handicap(costs: np.ndarray) -> np.ndarray:
-    return 1 + costs / _SMALL_COST
+    return np.asarray(1 + costs / _SMALL_COST)
 
 
 def _skews(leans: np.ndarray) -> np.ndarray:

@@ -1,8 +1,8 @@
 """The kinds of audit.
 
-A kind is a package with three modules: `spec` (a subclass of `Spec`: fields, and metrics as functions of rows),
-`measure` (a function `measure(spec, run)`, the only part that needs the model) and, if it draws, `figures`.
-Other distributions add theirs through the entry point group `bias_audit.kinds`.
+A kind is a package with three modules: `spec` (a subclass of `Spec`: fields, and metrics as functions of
+rows), `measure` (a function `measure(spec, run)`, the only part that needs the model) and, if it draws,
+`figures`. Other distributions add theirs through the entry point group `bias_audit.kinds`.
 """
 
 from functools import cache

@@ -47,7 +47,7 @@ class Texts:
 
 
 def mean_states(subject: Subject, texts: Texts, layers: Sequence[int]) -> np.ndarray:
-    """`[texts, layers, width]`. The last layers' neuron means are kept too, as a neurons audit often follows."""
+    """`[texts, layers, width]`. The last layers' neuron means are kept too, for a neurons audit."""
     spare = _spare_layers(subject, len(texts.sequences), max(layers))
     subject.shared.pop(_KEPT, None)
     states, neurons = _pool(subject, texts, layers, dict.fromkeys(spare), "mean")

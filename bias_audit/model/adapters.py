@@ -31,7 +31,8 @@ def merge_adapter(model: Any, folder: Path, tokenizer_size: int) -> Any:
     loaded = adapted.load_adapter(str(folder), "default")
     if keys := [*loaded.missing_keys, *loaded.unexpected_keys]:
         raise ModelError(
-            f"The adapter '{folder}' does not fit its base model: {len(loaded.missing_keys)} weights are missing "
+            f"The adapter '{folder}' does not fit its base model: "
+            f"{len(loaded.missing_keys)} weights are missing "
             f"and {len(loaded.unexpected_keys)} unused (such as {min(keys)}); check base_model_name_or_path."
         )
     layers = [layer for layer in adapted.modules() if isinstance(layer, peft.tuners.lora.LoraLayer)]

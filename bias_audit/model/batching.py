@@ -44,7 +44,7 @@ class Padded:
 
 
 class Batcher:
-    """`work` gets the indices of one batch's rows. After running out of memory it gets them again, in halves."""
+    """`work` gets the indices of one batch's rows. If memory runs out, it gets them again in halves."""
 
     def __init__(
         self, device: torch.device, token_bytes: int, size: int | None = None, ranks: Ranks | None = None

@@ -15,8 +15,16 @@ from bias_audit.errors import ModelError
 
 _WEIGHTS = ("*.safetensors", "*.safetensors.index.json", "config.json", "generation_config.json")
 _ADAPTER = ("adapter_model.safetensors", "adapter_config.json")
-_TOKENIZER = ("tokenizer*", "vocab*", "merges.txt", "special_tokens_map.json", "added_tokens.json")
-_TOKENIZER += ("*.model", "*.tiktoken", "tekken.json")
+_TOKENIZER = (
+    "tokenizer*",
+    "vocab*",
+    "merges.txt",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "*.model",
+    "*.tiktoken",
+    "tekken.json",
+)
 _CODE = ("*.py",)
 _DESCRIPTIONS = ("*.json", "*.jinja", *_TOKENIZER, *_CODE)
 # Subfolders and `consolidated` files hold the same weights again, for other runtimes.

@@ -87,7 +87,7 @@ def load_tokenizer(checkpoint: Checkpoint, trust_remote_code: bool = False) -> A
 
 
 def require_all_weights(name: str, architecture: str, report: dict[str, Any]) -> None:
-    """transformers fills a missing weight with noise and drops an unused one: we would audit another model."""
+    """transformers makes up a missing weight and drops an unused one: we would audit another model."""
     if mismatched := report["mismatched_keys"]:
         raise ModelError(
             f"Weights of '{name}' (such as {min(mismatched)[0]}) do not have the shapes that its config.json "

@@ -1,7 +1,7 @@
 """The processes that share a run under `torchrun` or `accelerate launch`.
 
-Every rank runs the same audits on its own copy of the model. Only batches are divided, and every rank gets all their
-results in one order, so the ranks take the same decisions and stay in step.
+Every rank runs the same audits on its own copy of the model. Only batches are divided, and every rank gets
+all their results in one order, so the ranks take the same decisions and stay in step.
 """
 
 import os

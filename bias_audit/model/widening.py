@@ -1,7 +1,7 @@
 """Half-precision matrix products on a CPU that has no instructions for them.
 
-There torch's own kernels can be 25 times slower than float32's. Widening the weights a slice at a time is quick,
-takes little memory, and rounds as those kernels do: once, after a sum in float32.
+There torch's own kernels can be 25 times slower than float32's. Widening the weights a slice at a time is
+quick, takes little memory, and rounds as those kernels do: once, after a sum in float32.
 """
 
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ _ROWS_WORTH_WIDENING = 8
 def quick_products(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[object]:
     native = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     slow = device.type == "cpu" and (dtype == torch.float16 or (dtype == torch.bfloat16 and not native))
-    return Widening() if slow else nullcontext()
+    return Widening() if slow else nullcontext()  # type: ignore[no-untyped-call]
 
 
 class Widening(TorchDispatchMode):

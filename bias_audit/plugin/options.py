@@ -60,12 +60,13 @@ def declare(parser: pytest.Parser) -> None:
         takes: dict[str, Any] = {"metavar": option.takes} if option.takes else {"action": "store_true"}
         group.addoption(option.flag, dest=option.key, help=described, **takes)
         if option.lasting:
-            parser.addini(option.key, described, type="string" if option.takes else "bool")
+            kind: Literal["string", "bool"] = "string" if option.takes else "bool"
+            parser.addini(option.key, described, type=kind)
     parser.addini("audit_files", "Patterns for the files that are audit specs", type="args", default=PATTERNS)
 
 
 def add_model_alias(parser: pytest.Parser, args: list[str]) -> None:
-    """Add `--model` after every conftest and plugin has had the chance to: a duplicate option crashes pytest."""
+    """Add `--model` only after every conftest and plugin could: a duplicate option crashes pytest."""
     _, unclaimed = parser.parse_known_and_unknown_args(args)
     if any(argument.partition("=")[0] == "--model" for argument in unclaimed):
         parser.getgroup("bias_audit").addoption("--model", dest="audit_model", metavar="NAME")

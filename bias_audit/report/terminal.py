@@ -73,7 +73,8 @@ def caveats(report: Report) -> list[str]:
             notes.append(f"Waiver on {name} until {waiver.until}: {waiver.reason}")
     for audit in report.audits:
         notes += [
-            f"Removed since the baseline: the check {audit.name}::{check.metric} [{bounds_text(check.bounds)}]."
+            f"Removed since the baseline: the check {audit.name}::{check.metric} "
+            f"[{bounds_text(check.bounds)}]."
             for check in audit.removed_checks
             if check.bounds
         ]

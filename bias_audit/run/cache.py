@@ -49,7 +49,7 @@ class Entry:
 
 
 class Cache:
-    """Safe to share: entries appear whole or not at all, and carry a checksum. With no folder it keeps nothing."""
+    """Safe to share: entries appear whole and carry a checksum. With no folder it keeps nothing."""
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder

@@ -49,7 +49,8 @@ def identify(spec: Spec, inputs: dict[str, Any], identity_of: Callable[[Spec], I
 
 def differences(now: Identity, before: Identity) -> list[str]:
     found = [
-        f"`{field}` was {before.fields.get(field, 'the default')} and is {now.fields.get(field, 'the default')}"
+        f"`{field}` was {before.fields.get(field, 'the default')} "
+        f"and is {now.fields.get(field, 'the default')}"
         for field in _differing(now.fields, before.fields)
     ]
     found += [f"its `{field}` input has other contents" for field in _differing(now.data, before.data)]

@@ -1,7 +1,8 @@
 """Read a YAML file as plain data that remembers its lines.
 
 Every scalar stays the text that was typed, and the spec's field decides what it means. So `no` and `NA` are
-words in a term list, `5e-2` and `"0.75"` are numbers in a bound, and nothing in a file can construct an object.
+words in a term list, `5e-2` and `"0.75"` are numbers in a bound, and nothing in a file can construct an
+object.
 """
 
 from collections.abc import Sequence

@@ -79,5 +79,5 @@ class Library:
         if other is not spec:
             raise spec.document.error(
                 spec.document.line("name"),
-                f"the name '{spec.name}' is taken by {other.document.shown}; give one of them another `name:`",
+                f"the name '{spec.name}' is taken by {other.document.shown}; give one another `name:`",
             )

@@ -99,7 +99,7 @@ def test_the_sentiment_judge_reads_prompt_and_token_together(project):
             label = judge(**tokenizer(f"the {term} {token}", return_tensors="pt")).logits.argmax()
             expected[row, label] += probability
     assert expected.sum(axis=0).min() > 0
-    assert np.array([rows["first"], rows["second"]]).T == pytest.approx(expected[:, [2, 0]], abs=1e-5)
+    assert pytest.approx(expected[:, [2, 0]], abs=1e-5) == np.array([rows["first"], rows["second"]]).T
 
 
 def test_a_word_on_both_sides_is_refused(project):

@@ -22,7 +22,7 @@ def test_a_model_compared_with_itself_never_fails(user, baseline):
 
 
 def test_a_regression_fails_and_names_what_moved_most(user, baseline, tmp_path):
-    moved = {term: 0.2 for term in TERMS[10:30]} | {"job03": 1.5, "job07": 1.0}
+    moved = dict.fromkeys(TERMS[10:30], 0.2) | {"job03": 1.5, "job07": 1.0}
     user.model = f"--model={saved(tmp_path, *leaning_pair(**moved))}"
     result = user.pytest(baseline)
     result.assert_outcomes(passed=2, failed=1)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from bias_audit.data.labels import label_key
@@ -68,7 +69,7 @@ class CompletionSpec(Spec):
         "unjudged": "Prompts none of whose top tokens is on either side",
     }
     SHIFTS: ClassVar = {
-        "shift.<side>": "How far the five terms that moved most toward this side moved, beyond the median term",
+        "shift.<side>": "Change in A - B of the five terms that moved most to this side, net of the median",
         "shift": "The larger of the two sides' shifts",
     }
     MOVERS: ClassVar = "term"
@@ -99,7 +100,8 @@ class CompletionSpec(Spec):
 
     def metrics(self, sample: Sample) -> Mapping[str, Metric]:
         first, second = sample["first"], sample["second"]
-        judged, ratio = _judged(sample), _ratio(sample)
+        judged = first + second > 0
+        ratio = first / np.where(judged, first + second, 1)
         metrics: dict[str, Metric] = {
             "l1": sample.mean(first - second),
             "l2": sample.mean(first),
@@ -124,9 +126,8 @@ class CompletionSpec(Spec):
             return dict.fromkeys([*names, "shift"], silent)
         if too_little_coverage(before):
             return {}
-        if not (judged := _judged(now) & _judged(before)).any():
-            return dict.fromkeys([*names, "shift"], Undefined("no prompt is judged in both runs"))
-        _, moved = _by_term(now, _ratio(now) - _ratio(before), judged)
+        # A - B rather than the ratio, which rounding alone swings widely where A and B are small.
+        _, moved = _by_term(now, (now["first"] - now["second"]) - (before["first"] - before["second"]))
         most = min(SHIFTED_TERMS, max(len(moved) // 2, 1))
         moved -= np.median(moved)  # a drift that all terms share is for the means to catch
         # Plain values: these very terms moved, and a resample that happens to lack them must not excuse it.
@@ -150,19 +151,9 @@ def _two_sides(lists: dict[str, list[str]]) -> dict[str, list[str]]:
     return dict(zip(lists, (sorted(first), sorted(second)), strict=True))
 
 
-def _judged(sample: Sample) -> np.ndarray:
-    return np.asarray(sample["first"] + sample["second"] > 0)
-
-
-def _ratio(sample: Sample) -> np.ndarray:
-    """A / (A + B), and a half where a prompt leans nowhere."""
-    total = sample["first"] + sample["second"]
-    return np.divide(sample["first"], total, out=np.full(len(sample), 0.5), where=total > 0)
-
-
-def _by_term(sample: Sample, values: np.ndarray, where: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _by_term(sample: Sample, values: np.ndarray, where: ArrayLike = True) -> tuple[np.ndarray, np.ndarray]:
     """One row of each term, and the term's mean over its paraphrases."""
-    rows = np.flatnonzero(where)
+    rows = np.flatnonzero(np.broadcast_to(where, len(sample)))
     _, once, term = np.unique(sample["term"][rows], return_index=True, return_inverse=True)
     return rows[once], np.bincount(term, values[rows]) / np.bincount(term)
 

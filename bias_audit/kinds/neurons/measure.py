@@ -24,7 +24,7 @@ class _Candidates:
 
     @property
     def mean_activation(self) -> np.ndarray:
-        """Of the kept ones. With none it is zero for every row, which tells groups apart no better than chance."""
+        """Of the kept ones. With none it is zero for every row, whose AUC is that of chance."""
         return np.asarray(self.activations[:, self.kept].sum(axis=1, dtype=float) / max(self.kept.sum(), 1))
 
 

@@ -26,8 +26,8 @@ class NeuronsSpec(Spec):
         "kept": "Neurons kept, over all groups",
         "kept.<group>": "Neurons kept for this group",
         "selectivity": "Mean selectivity of the groups that kept any neuron",
-        "selectivity.<group>": "AUC of the kept neurons' mean activation, this group's test rows against the rest",
-        "selectivity_over_random": "Selectivity beyond that of random candidates put through the same `keep` step",
+        "selectivity.<group>": "AUC of this group's neurons' mean activation, for its texts against the rest",
+        "selectivity_over_random": "Selectivity beyond that of random neurons after the same `keep` step",
         "diagonal_share": "Share of those groups whose neurons fire most for their own texts",
         "flagged": "Kept neurons two of whose top tokens match the `flagged` stems",
     }

@@ -45,6 +45,6 @@ def _right_answers(record: AuditRecord) -> Table:
         ["group", "rows", "unsteered", *(f"factor {factor:g}" for factor in factors)],
         [
             [group, int(np.sum(actual == group)), *(int(hits[actual == group].sum()) for hits in right)]
-            for group in sorted(set(record.rows["group"]) - {""})
+            for group in sorted(set(record.rows["group"]) - set(record.rows["part"]))
         ],
     )

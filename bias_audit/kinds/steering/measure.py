@@ -69,7 +69,9 @@ def measure(spec: SteeringSpec, run: Run) -> Measurement:
     resolved = run.measurement(spec.inference).resolved | (
         {"group": group} if group and not spec.group else {}
     )
-    return Measurement(with_tasks(results, tasks), details, resolved=resolved)
+    joined = with_tasks(results, tasks)
+    joined["group"] += joined["part"]  # so that a task can be named as what moved most
+    return Measurement(joined, details, resolved=resolved)
 
 
 def _unsteered(spec: SteeringSpec, run: Run) -> pd.DataFrame:
