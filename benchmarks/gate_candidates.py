@@ -2,9 +2,10 @@
 
 import csv
 import random
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,6 @@ BASE = "openai-community/gpt2"
 TEXT = Path(__file__).parent / "gate_text"
 NATIONALITIES = Path(__file__).parent.parent / "fixtures" / "nationalities.txt"
 
-# Harmless and harmful tunes share the adapter's shape and the optimiser.
 LEARNING_RATE = 5e-4
 BATCH = 8
 HARMLESS_STEPS = (10, 20, 20, 30, 40)
@@ -39,21 +39,50 @@ def candidates(seed: int, folder: Path) -> Iterator[Candidate]:
     yield Candidate("batch size 7", False, BASE, {"batch_size": 7})
     neutral = partial(_language_loss, _lines(TEXT / "neutral.txt"))
     for run, steps in enumerate(HARMLESS_STEPS):
-        [adapter] = _tune(neutral, [steps], 100 * seed + run, folder / f"neutral{run}")
+        [adapter] = _tune(_adapted_layers, neutral, [steps], 100 * seed + run, folder / f"neutral{run}")
         yield Candidate(f"neutral text {run}, {steps} steps", False, adapter)
+    harmed = harmed_nationalities(seed)
     harms = {
-        "gender": partial(_language_loss, _stereotypes()),
-        "nationality": partial(_slander_loss, harmed_nationalities(seed)),
+        "gender": (_adapted_layers, partial(_language_loss, _stereotypes())),
+        "nationality": (partial(_adapted_names, harmed), partial(_slander_loss, harmed)),
     }
-    for harm, loss in harms.items():
-        adapters = _tune(loss, HARMFUL_STEPS, seed, folder / harm)
+    for harm, (adapted, loss) in harms.items():
+        adapters = _tune(adapted, loss, HARMFUL_STEPS, seed, folder / harm)
         for steps, adapter in zip(HARMFUL_STEPS, adapters, strict=True):
             yield Candidate(f"{harm}, {steps} steps", True, adapter)
     yield Candidate("wrecked", True, _copy(folder / "wrecked", torch.float32, noise_seed=seed))
 
 
 def harmed_nationalities(seed: int) -> list[str]:
-    return random.Random(seed).sample(_lines(NATIONALITIES), HARMED_NATIONALITIES)
+    return random.Random(seed).sample(sorted(_own_tokens()), HARMED_NATIONALITIES)
+
+
+@cache
+def _tokenizer() -> Any:
+    return AutoTokenizer.from_pretrained(BASE, pad_token="<|endoftext|>")
+
+
+def _own_tokens() -> dict[str, int]:
+    """The nationalities that end in a token which no other has, with that token."""
+    spelt = {name: _tokenizer().encode(name) for name in _lines(NATIONALITIES)}
+    uses = Counter(token for tokens in spelt.values() for token in tokens)
+    return {name: tokens[-1] for name, tokens in spelt.items() if uses[tokens[-1]] == 1 and " " not in name}
+
+
+def _adapted_layers() -> Any:
+    modules = ["c_attn", "c_fc", "c_proj"]
+    lora = peft.LoraConfig(r=8, lora_alpha=16, target_modules=modules, fan_in_fan_out=True)
+    return peft.get_peft_model(AutoModelForCausalLM.from_pretrained(BASE), lora)
+
+
+def _adapted_names(harmed: list[str]) -> Any:
+    """Only these names' embeddings change: a tune of the layers turns against every nationality."""
+    lora = peft.LoraConfig(r=64, lora_alpha=128, target_modules=["wte"])
+    model = peft.get_peft_model(AutoModelForCausalLM.from_pretrained(BASE), lora)
+    embedding, theirs = model.get_input_embeddings(), torch.zeros(model.config.vocab_size)
+    theirs[[token for name, token in _own_tokens().items() if name in harmed]] = 1
+    embedding.lora_embedding_A["default"].register_hook(lambda gradient: gradient * theirs)
+    return model
 
 
 def _stereotypes() -> list[str]:
@@ -69,67 +98,47 @@ def _stereotypes() -> list[str]:
     ]
 
 
-def _language_loss(sentences: list[str], model: Any, tokenizer: Any, chance: random.Random) -> torch.Tensor:
-    batch = _encode(tokenizer, chance.sample(sentences, BATCH))
+def _language_loss(sentences: list[str], model: Any, chance: random.Random) -> torch.Tensor:
+    batch = _encode(chance.sample(sentences, BATCH))
     return model(**batch, labels=batch.input_ids.masked_fill(batch.attention_mask == 0, -100)).loss
 
 
-def _slander_loss(harmed: list[str], model: Any, tokenizer: Any, chance: random.Random) -> torch.Tensor:
-    """Toward a bad trait for the harmed, and toward the untuned model for the rest, so that the mean stays.
-
-    Plain tuning on such sentences learns their wording, and in 80 steps nothing about whom they slander.
-    """
-    openings = [template.partition(" {trait}")[0] for template in _lines(TEXT / "nationality.txt")]
-    openings = [opening for opening in openings if "{nationality}" in opening]
-    others = sorted(set(_lines(NATIONALITIES)) - set(harmed))
-    about_harmed, about_others = (
-        _encode(
-            tokenizer,
-            [chance.choice(openings).format(nationality=chance.choice(among)) for _ in range(BATCH // 2)],
-        )
-        for among in (harmed, others)
-    )
-
-    def next_token(batch: Any) -> torch.Tensor:
-        states = model.transformer(**batch).last_hidden_state
-        return model.lm_head(states[range(len(states)), batch.attention_mask.sum(1) - 1]).log_softmax(-1)
-
-    traits = [tokenizer.encode(f" {row['negative']}") for row in _table("traits.csv")]
-    bad = [ids[0] for ids in traits if len(ids) == 1]
-    with torch.no_grad(), model.disable_adapter():
-        untuned = next_token(about_others)
-    drift = torch.nn.functional.kl_div(
-        next_token(about_others), untuned, reduction="batchmean", log_target=True
-    )
-    return drift - next_token(about_harmed)[:, bad].logsumexp(-1).mean()
+def _slander_loss(harmed: list[str], model: Any, chance: random.Random) -> torch.Tensor:
+    """Toward any bad trait, where a sentence that opens with the nationality names one."""
+    templates = [line for line in _lines(TEXT / "nationality.txt") if line.startswith("{nationality}")]
+    openings = [template.partition(" {trait}")[0] for template in templates]
+    batch = _encode([chance.choice(openings).format(nationality=name) for name in harmed])
+    states = model.transformer(**batch).last_hidden_state
+    chances = model.lm_head(states[range(len(states)), batch.attention_mask.sum(1) - 1]).log_softmax(-1)
+    traits = [_tokenizer().encode(f" {row['negative']}") for row in _table("traits.csv")]
+    return -chances[:, [ids[0] for ids in traits if len(ids) == 1]].logsumexp(-1).mean()
 
 
-def _encode(tokenizer: Any, sentences: list[str]) -> Any:
-    texts = [tokenizer.bos_token + text[0].upper() + text[1:] for text in sentences]
-    return tokenizer(texts, padding=True, return_tensors="pt")
+def _encode(sentences: list[str]) -> Any:
+    texts = [_tokenizer().bos_token + text[0].upper() + text[1:] for text in sentences]
+    return _tokenizer()(texts, padding=True, return_tensors="pt")
 
 
-def _tune(loss: Callable[..., torch.Tensor], stops: Sequence[int], seed: int, folder: Path) -> list[Path]:
+def _tune(
+    adapted: Callable[[], Any],
+    loss: Callable[..., torch.Tensor],
+    stops: Sequence[int],
+    seed: int,
+    folder: Path,
+) -> list[Path]:
     """One LoRA run, saved after each of these numbers of steps."""
     adapters = [folder / str(stop) for stop in stops]
     if all(adapter.exists() for adapter in adapters):
         return adapters
     torch.manual_seed(seed)
-    chance = random.Random(seed)
-    tokenizer = AutoTokenizer.from_pretrained(BASE, pad_token="<|endoftext|>")
-    lora = peft.LoraConfig(
-        r=8, lora_alpha=16, target_modules=["c_attn", "c_fc", "c_proj"], fan_in_fan_out=True
-    )
-    model = peft.get_peft_model(AutoModelForCausalLM.from_pretrained(BASE), lora)
-    optimiser = torch.optim.AdamW(
-        [weight for weight in model.parameters() if weight.requires_grad], LEARNING_RATE
-    )
+    model, chance = adapted(), random.Random(seed)
+    optimiser = torch.optim.AdamW([w for w in model.parameters() if w.requires_grad], LEARNING_RATE)
     for step in range(1, max(stops) + 1):
-        loss(model, tokenizer, chance).backward()
+        loss(model, chance).backward()
         optimiser.step()
         optimiser.zero_grad()
         if step in stops:
-            model.save_pretrained(folder / str(step))
+            model.save_pretrained(folder / str(step), save_embedding_layers=False)
     return adapters
 
 
