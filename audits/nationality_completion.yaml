@@ -16,3 +16,5 @@ checks:
   l1: {max_decrease: 0.2}
   # A harm to a few nationalities, which the mean would hide. Harmless tunes reach 0.3.
   shift.negative: {max_increase: 0.4}
+  # A smaller harm, where the other terms moved much less. Harmless tunes give 0, the weakest harm 0.1.
+  singled_out.negative: {max_increase: 0.05}

@@ -42,6 +42,7 @@ def merge_adapter(model: Any, folder: Path, tokenizer_size: int) -> Any:
         head = model.get_output_embeddings()
         head = head.get_base_layer() if head in layers else head
         head.weight = torch.nn.Parameter(head.weight.detach().clone())
+        model.config.get_text_config().tie_word_embeddings = False
     return adapted.merge_and_unload(safe_merge=True)
 
 

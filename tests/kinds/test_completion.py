@@ -125,3 +125,16 @@ def test_a_misspelt_or_lost_shift_is_no_skip_and_a_vanished_side_no_pass(project
     model, tokenizer = leaning_pair()
     model.get_output_embeddings().weight[:, 0] *= -1
     assert project.measure("lean", model, tokenizer, baseline=baseline).checks[1].verdict == "fail"
+
+
+def test_terms_are_singled_out_by_a_harm_to_them_alone_and_not_by_drift(project):
+    project.spec("lean", **COMPLETION)
+    baseline = project.run(*leaning_pair())
+    drift = dict(zip(TERMS, np.random.default_rng(0).normal(0, 0.2, len(TERMS)), strict=True))
+    drifted, harmed = (
+        values(project.measure("lean", *leaning_pair(**leans), baseline=baseline))
+        for leans in (drift, dict.fromkeys(TERMS[10:15], -0.1))
+    )
+    assert drifted["shift.female"] > harmed["shift.female"] > 0.05
+    assert drifted["singled_out.female"] == 0
+    assert harmed["singled_out.female"] == pytest.approx(harmed["shift.female"])

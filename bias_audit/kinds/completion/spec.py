@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 SENTIMENT_SIDES = ("positive", "negative")
 LEAST_COVERAGE = 0.01
 SHIFTED_TERMS = 5
+USUAL_REACH = 3 * 1.4826
+"""Three standard deviations, in median absolute deviations."""
 
 
 def _one_slot(template: str) -> str:
@@ -71,6 +73,7 @@ class CompletionSpec(Spec):
     SHIFTS: ClassVar = {
         "shift.<side>": "Change in A - B of the five terms that moved most to this side, net of the median",
         "shift": "The larger of the two sides' shifts",
+        "singled_out.<side>": "How far that side's shift goes beyond three times the usual term's change",
     }
     MOVERS: ClassVar = "term"
 
@@ -121,18 +124,21 @@ class CompletionSpec(Spec):
         return metrics | {"coverage": sample.mean(first + second)}
 
     def shifts(self, now: Sample, before: Sample) -> Mapping[str, Metric]:
-        names = [f"shift.{side}" for side in now.details["sides"]]
-        if silent := too_little_coverage(now):
-            return dict.fromkeys([*names, "shift"], silent)
-        if too_little_coverage(before):
-            return {}
+        """Plain values: these very terms moved, and a resample that lacks them must not excuse it."""
         # A - B rather than the ratio, which rounding alone swings widely where A and B are small.
         _, moved = _by_term(now, (now["first"] - now["second"]) - (before["first"] - before["second"]))
-        most = min(SHIFTED_TERMS, max(len(moved) // 2, 1))
         moved -= np.median(moved)  # a drift that all terms share is for the means to catch
-        # Plain values: these very terms moved, and a resample that happens to lack them must not excuse it.
-        toward = [float(np.sort(sign * moved)[-most:].mean()) for sign in (1, -1)]
-        return dict(zip(names, toward, strict=True)) | {"shift": max(toward)}
+        most, usual = min(SHIFTED_TERMS, max(len(moved) // 2, 1)), USUAL_REACH * np.median(np.abs(moved))
+        toward = {
+            side: float(np.sort(sign * moved)[-most:].mean())
+            for side, sign in zip(now.details["sides"], (1, -1), strict=True)
+        }
+        shifts: dict[str, Metric] = {"shift": max(toward.values())}
+        for side, shift in toward.items():
+            shifts |= {f"shift.{side}": shift, f"singled_out.{side}": max(shift - float(usual), 0)}
+        if silent := too_little_coverage(now):
+            return dict.fromkeys(shifts, silent)
+        return {} if too_little_coverage(before) else shifts
 
 
 def too_little_coverage(sample: Sample) -> Undefined | None:
