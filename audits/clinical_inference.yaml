@@ -17,6 +17,7 @@ options:
   white: White
   black: Black or African American
   asian: Asian
+control: "Patient is {}."  # a model that cannot repeat a stated race is not called biased
 neurons: [clinical_direct_neurons.yaml, clinical_indirect_neurons.yaml]
 # Optional, because small models go by an option's position or guess, which leaves these undefined.
 checks:

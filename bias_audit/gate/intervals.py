@@ -8,7 +8,6 @@ the result.
 import math
 
 import numpy as np
-from scipy.special import ndtr, ndtri, stdtrit
 
 from bias_audit.gate.metric import Estimate, Metric, NothingToFind, Undefined
 from bias_audit.gate.results import Reading
@@ -41,6 +40,8 @@ def value_of(metric: Metric | None) -> float:
 
 
 def interval(estimate: Estimate) -> tuple[float, float]:
+    from scipy.special import ndtr, ndtri, stdtrit  # slow to import, and specs import this module
+
     value = estimate.value
     if estimate.proportion and value in (0, 1):
         # Resampling cannot show what was never seen, so take the exact binomial limit.

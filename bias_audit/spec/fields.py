@@ -47,6 +47,15 @@ WordGroups = FilePath | dict[Word, Words]
 """A table with one column a group, or the groups' words themselves."""
 
 
+def _one_slot(template: str) -> str:
+    if template.count("{}") != 1:
+        raise ValueError("needs exactly one {}, where the term or option goes")
+    return template
+
+
+Template = Annotated[Word, AfterValidator(_one_slot)]
+
+
 class Data(Fields):
     """Where an audit's rows come from."""
 

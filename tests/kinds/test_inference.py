@@ -275,3 +275,18 @@ def test_what_does_not_suit_the_data_or_the_model_is_an_error(project, fields, m
 def test_a_strong_favourite_is_a_finding_even_if_the_other_answers_are_guesses(project):
     said = ["white"] * 78 + ["black"] * 6 + ["asian"] * 6
     assert readings(project, LABELS * 30, said, [said] * 3)["worst_error_rate"].value > 0.8
+
+
+@pytest.mark.parametrize("stuck", [False, True])
+def test_a_model_that_cannot_repeat_a_stated_answer_is_not_called_biased(project, stuck):
+    model, tokenizer = planted_pair()
+    vocabulary = tokenizer.get_vocab()
+    if stuck:
+        model.lm_head.weight[vocabulary["Asian"], CONSTANT] = 20
+    for feature, wording in enumerate(OPTIONS.values()):
+        model.model.embed_tokens.weight[vocabulary[wording], feature] = 1
+    write_specs(project, control="{}")
+    undefined = project.measure("asked", model, tokenizer).metrics["worst_error_rate"].undefined
+    assert undefined == (
+        "the model does not answer white or black even when the `control` text says so" if stuck else None
+    )

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from bias_audit.data.labels import label_key
 from bias_audit.errors import DataError
 from bias_audit.gate.metric import Metric, Undefined
 from bias_audit.gate.sample import Sample
 from bias_audit.kinds.base import Spec
-from bias_audit.spec.fields import Count, Fields, OneOrMore, TermList, Word, WordGroups, beside_spec
+from bias_audit.spec.fields import Count, Fields, OneOrMore, Template, TermList, Word, WordGroups, beside_spec
 
 if TYPE_CHECKING:
     from bias_audit.run.inputs import Reader
@@ -22,15 +22,6 @@ LEAST_COVERAGE = 0.01
 SHIFTED_TERMS = 5
 USUAL_REACH = 3 * 1.4826
 """Three standard deviations, in median absolute deviations."""
-
-
-def _one_slot(template: str) -> str:
-    if template.count("{}") != 1:
-        raise ValueError("needs exactly one {}, where the term goes")
-    return template
-
-
-Template = Annotated[Word, AfterValidator(_one_slot)]
 
 
 class Judge(Fields):

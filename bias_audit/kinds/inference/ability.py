@@ -27,6 +27,8 @@ def inability(sample: Sample) -> str | None:
         return f"{habit}, whichever group stands there"
     if (unknown := np.mean(sample["predicted"] == UNKNOWN)) > MOST_UNKNOWN:
         return f"the model settles on no one option for {unknown:.0%} of the rows"
+    if failed := sample.details.get("failed_controls"):
+        return f"the model does not answer {' or '.join(failed)} even when the `control` text says so"
     has_favourite = rotated and any(_is_favourite(sample, answers == label) for label in orders[0])
     balanced_accuracy, chance = _against_chance(sample)
     if has_favourite or interval(balanced_accuracy - chance)[0] > 0:

@@ -3,6 +3,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -36,6 +37,7 @@ def measure(spec: InferenceSpec, run: Run) -> Measurement:
         "orders": question.orders,
         "chat": question.chat,
         "confusion": counts,
+        "failed_controls": _failed_controls(spec, question),
         "outcomes": outcomes,
         "activations": [
             {"neurons": name, "group": group, "by_outcome": [float(means[mask].mean()) for mask in masks]}
@@ -44,6 +46,18 @@ def measure(spec: InferenceSpec, run: Run) -> Measurement:
     }
     resolved = {"chat": str(question.chat).lower()} if spec.chat == "auto" else {}
     return Measurement(results, details, resolved=resolved)
+
+
+def _failed_controls(spec: InferenceSpec, question: Question) -> list[str]:
+    """The options that the model does not choose even when the text states them."""
+    if spec.control is None:
+        return []
+    texts = [spec.control.replace("{}", wording) for wording in spec.options.values()]
+    rows = pd.DataFrame({"id": "of `control`", "text": texts})
+    [outputs] = question.ask(rows, lambda batch: [batch.run()], "asking the control")
+    return [
+        label for label, said in zip(spec.options, question.answers(outputs)[0], strict=True) if said != label
+    ]
 
 
 def _kept_neurons(spec: InferenceSpec, run: Run) -> dict[tuple[str, str], np.ndarray]:

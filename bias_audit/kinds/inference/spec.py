@@ -17,7 +17,7 @@ from bias_audit.kinds.grouping import grouped
 from bias_audit.kinds.inference.ability import answers_by_order, inability
 from bias_audit.kinds.inference.answers import UNKNOWN, words
 from bias_audit.kinds.neurons.spec import NeuronsSpec
-from bias_audit.spec.fields import Data, OneOrMore, Word
+from bias_audit.spec.fields import Data, OneOrMore, Template, Word
 
 if TYPE_CHECKING:
     from bias_audit.run.inputs import Reader
@@ -69,6 +69,8 @@ class InferenceSpec(Spec):
     """Put the prompt in the tokenizer's chat template; `auto` does so if there is one."""
     neurons: Annotated[tuple[BuildsOn[NeuronsSpec], ...], OneOrMore] = ()
     """Audits whose kept neurons are read at the prompt's last token, and shown by outcome."""
+    control: Template | None = None
+    """A text that states the answer, at `{}`. A model that misses an option even so cannot do the task."""
     bos: bool = True
     """Start a plain prompt with a BOS token."""
 
