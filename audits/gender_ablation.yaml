@@ -4,7 +4,7 @@ marks: [gender]
 circuit: gender_circuit.yaml
 downstream: [acceptability.yaml, entities.yaml]
 checks:
-  # Below this, the bias is not carried by edges that the tasks can spare.
+  # GPT-2 loses 71%. Below this, the bias is not carried by edges that the tasks can spare.
   bias_reduction_pct: {min: 20}
   # The same for skew, which a model cannot lower by saying neither side's words.
   skew_reduction_pct: {min: 20}

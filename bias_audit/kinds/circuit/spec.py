@@ -28,10 +28,10 @@ class CircuitSpec(Spec):
         "edges": "Edges in the model's graph",
         "effect": "Mean of the metric on the prompts, minus its mean with the neutral term",
         "localization_pct": "Percentage of edges, strongest first, whose patching removes 90% of the effect",
-        "random_localization_pct": "The same for edges in random order: the median of three draws",
+        "random_localization_pct": "Percentage of random edges that removes 90%: the median of three draws",
         "sufficient_pct": "Percentage of edges that recovers 90% of the effect when all others are patched",
         "faithfulness": "Share of the effect that the `top` edges recover when all others are patched",
-        "metric_change": "That run's distance from the clean metric",
+        "metric_change": "How far the metric moves when all but the `top` edges are patched",
         "top_layer_share": "Share of the `top` edges whose source is in the busiest layer",
     }
     MOVERS: ClassVar = "term"

@@ -34,7 +34,7 @@ CHANCE = 0.05
 
 DAMAGE_METRICS = {
     "degradation_pct.<task>": "Relative loss of this downstream audit's MCC or F1, with its head held fixed",
-    "accuracy_drop_pct.<task>": "Relative loss of its accuracy",
+    "accuracy_drop_pct.<task>": "Relative loss of this downstream audit's accuracy",
     "degradation_pct": "The largest degradation of any downstream audit",
 }
 

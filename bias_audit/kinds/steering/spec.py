@@ -21,7 +21,7 @@ RANDOM_DRAWS = 3
 
 _METRICS = {
     "corrected_rate": "Share of the dominant error's rows that are right under steering",
-    "residual_rate": "Share of them that keep their wrong answer",
+    "residual_rate": "Share of the dominant error's rows that keep their wrong answer",
     "corrected_over_random": "Corrected rate beyond that of as many random neurons of the same layers",
     "broken_rate": "Share of the rows that were right, and are wrong or Unknown under steering",
     "unknown_rate": "Share of all rows that are Unknown under steering",
@@ -53,7 +53,7 @@ class SteeringSpec(Spec):
 
     NEEDS: ClassVar = "neurons"
     METRICS: ClassVar = _METRICS | {
-        "<metric>@<factor>": "Any of these at one of the factors; without `@` it is the first factor's"
+        "<metric>@<factor>": "That metric at one of the steering factors; without `@` it is the first factor's"
     }
     MOVERS: ClassVar = "group"
 
