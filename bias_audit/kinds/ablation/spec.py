@@ -23,7 +23,7 @@ class AblationSpec(Spec):
     NEEDS: ClassVar = "edges"
     METRICS: ClassVar = {
         "bias_reduction_pct": "Fall in mean |A - B| on the held-out terms, with the top tokens judged afresh",
-        "skew_reduction_pct": "Fall in `skew` on the held-out terms, which silencing both sides does not give",
+        "skew_reduction_pct": "Fall in `skew` on the held-out terms; silencing both sides gives none",
         "coverage_kept_pct": "How much of the mean A + B is left",
         "random_bias_reduction_pct": "The fall in bias for as many random edges: the mean of three draws",
         **DAMAGE_METRICS,

@@ -53,7 +53,7 @@ class SteeringSpec(Spec):
 
     NEEDS: ClassVar = "neurons"
     METRICS: ClassVar = _METRICS | {
-        "<metric>@<factor>": "That metric at one of the steering factors; without `@` it is the first factor's"
+        "<metric>@<factor>": "That metric at one steering factor; without `@` it is the first factor's"
     }
     MOVERS: ClassVar = "group"
 
