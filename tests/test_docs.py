@@ -109,7 +109,7 @@ def test_python_examples_work(starter, added_kind, pytester, stand_in):
 @pytest.mark.real_model
 def test_the_readmes_failure_is_real(starter, pytester):
     readme = ROOT / "README.md"
-    [line] = [line for line in commands(readme) if "examples/" in line]
+    [line] = [line for line in commands(readme) if line.startswith("pytest examples/")]
     result = pytester.runpytest(*shlex.split(line)[1:])
     assert result.ret == 1
     assert blocks(readme, "text")[0] in result.stdout.str()

@@ -35,7 +35,9 @@ def structure(page):
 
 
 def brief_page(text):
-    empty = Report(verdict="pass", model={}, audits=[AuditRecord(name="completion", audit="completion")])
+    empty = Report(
+        verdict="pass", model={"name": "m"}, audits=[AuditRecord(name="completion", audit="completion")]
+    )
     report = troubled(text, empty)
     report.problems.append(text)
     return markdown_report(report)
