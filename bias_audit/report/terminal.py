@@ -79,7 +79,11 @@ def caveats(report: Report) -> list[str]:
             if check.bounds
         ]
     skipped = {
-        f"{a.name} {c.message}" for a in report.audits if a.error for c in a.checks if c.verdict == "skipped"
+        f"{audit.name} {check.message}"
+        for audit in report.audits
+        for check in audit.checks
+        if check.verdict == "skipped"
+        and (audit.error or audit.metrics.get(label_key(check.metric), Reading()).undefined)
     }
     return notes + [f"Skipped: {reason}" for reason in sorted(skipped)]
 
