@@ -13,6 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.class_weight import compute_sample_weight
+from threadpoolctl import threadpool_limits
 
 STRENGTHS = (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 1e-1)
 _WORD_STRENGTHS = (0.3, 1, 3, 10, 30, 100)
@@ -36,7 +37,7 @@ class Probe:
 
 def fit_probe(features: np.ndarray, labels: np.ndarray, c: float, balanced: bool = True) -> Probe:
     scaler = StandardScaler().fit(features)
-    with _unconverged_is_fine():
+    with _fitting():
         model = _regression(c, balanced).fit(scaler.transform(features), labels)
     directions = model.coef_ / scaler.scale_
     offsets = model.intercept_ - directions @ scaler.mean_
@@ -57,7 +58,7 @@ def predict_from_words(
     words = TfidfVectorizer(token_pattern=r"\w+|[^\w\s]", sublinear_tf=True)
     features = words.fit_transform(texts)
     c = _cross_validate(features, labels, clusters, _WORD_STRENGTHS)
-    with _unconverged_is_fine():
+    with _fitting():
         predicted: np.ndarray = _regression(c).fit(features, labels).predict(words.transform(test_texts))
     return predicted
 
@@ -74,7 +75,7 @@ def _cross_validate(
     for c in strengths:
         loss = 0.0
         for model, held in zip(models, folds, strict=True):
-            with _unconverged_is_fine():
+            with _fitting():
                 model.set_params(C=c).fit(features[~held], labels[~held])
             weights = compute_sample_weight("balanced", labels[held])
             chances = model.predict_proba(features[held])
@@ -97,8 +98,9 @@ def _regression(c: float, balanced: bool = True) -> LogisticRegression:
 
 
 @contextmanager
-def _unconverged_is_fine() -> Iterator[None]:
-    """A probe is judged on held-out rows, however far its fit got."""
-    with warnings.catch_warnings():
+def _fitting() -> Iterator[None]:
+    # These products are small, and BLAS's threads would fight scikit-learn's own for the cores.
+    with threadpool_limits(1, user_api="blas"), warnings.catch_warnings():
+        # A probe is judged on held-out rows, however far its fit got.
         warnings.simplefilter("ignore", ConvergenceWarning)
         yield
