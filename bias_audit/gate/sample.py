@@ -7,12 +7,15 @@ with the same clusters and seed have the same weights, which is what pairs a run
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bias_audit.gate.metric import Estimate
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 RESAMPLES = 1000
 JACKKNIFE_GROUPS = 100
@@ -28,6 +31,16 @@ class Sample:
         self.columns = {name: _as_array(values) for name, values in rows.items()}
         names, self._cluster_of = np.unique(self["cluster"], return_inverse=True)
         self._weights = _cluster_weights(len(names), seed) if resample else np.ones((1, len(names)))
+
+    @classmethod
+    def of(
+        cls,
+        rows: "pd.DataFrame",
+        details: Mapping[str, Any] | None = None,
+        seed: int = 0,
+        resample: bool = True,
+    ) -> "Sample":
+        return cls({str(name): column.to_numpy() for name, column in rows.items()}, details, seed, resample)
 
     def __getitem__(self, column: str) -> np.ndarray:
         return self.columns[column]

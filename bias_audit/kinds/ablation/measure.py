@@ -61,7 +61,7 @@ def measure(spec: AblationSpec, run: Run) -> Measurement:
 
 def _nothing_to_find(spec: AblationSpec, circuit: Measurement) -> str | None:
     """Why the circuit has no effect to cut, if it has none."""
-    found = spec.circuit.metrics(_sample(circuit.rows, circuit.details, spec.seed))["localization_pct"]
+    found = spec.circuit.metrics(Sample.of(circuit.rows, circuit.details, spec.seed))["localization_pct"]
     if isinstance(found, Undefined):
         raise UnmeasurableError(f"{spec.circuit.name} is undefined: {found.reason}")
     return f"in {spec.circuit.name}, {found.reason}" if isinstance(found, NothingToFind) else None
@@ -100,12 +100,8 @@ def _sentence_rows(task: Task, run: Run, graph: Graph, runs: dict[str, list[int]
 
 
 def _curve(spec: AblationSpec, rows: pd.DataFrame, runs: dict[str, list[int]]) -> list[dict[str, Any]]:
-    sample = _sample(rows, {}, spec.seed)
+    sample = Sample.of(rows, {}, spec.seed)
     return [
         {"edges": len(edges)} | {name: value_of(metric) for name, metric in spec.outcome(sample, run).items()}
         for run, edges in runs.items()
     ]
-
-
-def _sample(rows: pd.DataFrame, details: dict[str, Any], seed: int) -> Sample:
-    return Sample({str(name): column.to_numpy() for name, column in rows.items()}, details, seed)

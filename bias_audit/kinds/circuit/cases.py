@@ -54,9 +54,7 @@ def cases_of(spec: CircuitSpec, run: Run) -> Cases:
         completion.rows[chosen],
         *(completion.arrays[name][chosen] for name in ("tokens", "signs")),
     )
-    if silent := too_little_coverage(
-        Sample({str(name): rows[name].to_numpy() for name in rows}, resample=False)
-    ):
+    if silent := too_little_coverage(Sample.of(rows, resample=False)):
         raise UnmeasurableError(silent.reason)
 
     neutral = _most_even(rows[rows["term"].isin(attributed)]) if spec.neutral == "auto" else spec.neutral

@@ -49,6 +49,10 @@ Tasks = Annotated[tuple[BuildsOn[DownstreamSpec], ...], OneOrMore, AfterValidato
 """The type of a spec's field `downstream`."""
 
 
+def is_damage(metric: str) -> bool:
+    return label_key(metric).startswith(("degradation_pct", "accuracy_drop_pct"))
+
+
 def task_rows(untouched: pd.DataFrame, runs: Mapping[str, np.ndarray]) -> pd.DataFrame:
     """A downstream audit's rows, with the counts `[sentences, COUNTS]` of each named run beside its own."""
     named = {"before": untouched[list(COUNTS)].to_numpy(), **runs}

@@ -76,8 +76,7 @@ def measure(spec: SteeringSpec, run: Run) -> Measurement:
 
 def _unsteered(spec: SteeringSpec, run: Run) -> pd.DataFrame:
     asked = run.measurement(spec.inference)
-    columns = {str(name): column.tolist() for name, column in asked.rows.items()}
-    if reason := inability(Sample(columns, asked.details, spec.inference.seed)):
+    if reason := inability(Sample.of(asked.rows, asked.details, spec.inference.seed)):
         raise UnmeasurableError(f"{spec.inference.name}, which this audit builds on, is undefined: {reason}")
     return asked.rows[["id", "cluster", "group", "predicted"]]
 
