@@ -1,6 +1,6 @@
 """Every kind of audit, on tiny models with planted effects, so that each does all of its work."""
 
-from tests.kinds import test_ablation, test_steering
+from tests.kinds import test_ablation, test_features, test_steering
 from tests.scoring import planted
 
 
@@ -22,5 +22,23 @@ def edges(project):
     return test_ablation.planted_pair()
 
 
-SUITES = [answers, generated_answers, edges]
+def stability(project):
+    test_ablation.write(project, circuit={"curves": False})
+    (project.folder / "audits" / "cut.yaml").unlink()
+    tune = {
+        "text": project.write("audits/text.txt", "the job1 said he").name,
+        "steps": 2,
+        "learning_rate": 1e-5,
+    }
+    project.spec(
+        "tuned", audit="circuit", completion="prompts.yaml", neutral="person", curves=False, finetune=tune
+    )
+    checks = {"min_overlap_pct": {"min": 100}}
+    project.spec("overlap", audit="overlap", circuits=["circuit.yaml", "tuned.yaml"], top=2, checks=checks)
+    test_features.save_sae(project, "blocks.2.hook_resid_pre")
+    test_features.features(project, top=2)
+    return test_ablation.planted_pair()
+
+
+SUITES = [answers, generated_answers, edges, stability]
 """Each writes specs into a project, and returns a model and tokenizer on which they pass."""

@@ -29,6 +29,8 @@ HEADLINE = {
     "circuit": "effect",
     "downstream": "accuracy",
     "ablation": "bias_reduction_pct",
+    "overlap": "min_overlap_pct",
+    "features": "effect_removed",
 }
 
 
@@ -89,7 +91,7 @@ def test_an_offloaded_model_gives_the_same_results_or_is_refused(project, write)
     placement |= {"model.layers.0": "cpu", "model.layers.1": "disk", "model.layers.2": "disk"}
     report = project.run(dispatch_model(model, placement, offload_dir=project.folder / "offload"), tokenizer)
     for audit in report.audits:
-        if audit.audit in ("circuit", "ablation"):
+        if audit.audit in ("circuit", "ablation", "overlap", "features"):
             assert "offloaded" in audit.error
         else:
             expected = on_the_cpu(write)[audit.name, audit.audit]

@@ -37,9 +37,12 @@ class Evidence:
                 readings[name].baseline = value_of(earlier)
                 if readings[name].value is not None:
                     readings[name].change = read(_difference(current[name], earlier))
+        unmoved = _keyed(self.spec.shifts(self.before, self.before))
         for name, shift in _keyed(self.spec.shifts(self.now, self.before)).items():
             readings[name] = read(shift)
-            readings[name].change = read(shift) if readings[name].value is not None else None
+            if readings[name].value is not None:
+                readings[name].baseline = value_of(unmoved[name]) or None
+                readings[name].change = read(_difference(shift, unmoved[name]))
         return readings
 
     def moved_most(self, metric: str) -> list[str]:

@@ -42,7 +42,7 @@ class Spec(Fields):
     METRICS: ClassVar[Mapping[str, str]]
     """What each metric means, by name. A name may hold placeholders, as `recall.<group>` does."""
     SHIFTS: ClassVar[Mapping[str, str]] = {}
-    """The same for metrics that exist only against a baseline."""
+    """The same for metrics that exist only against a baseline. A change is from its value against itself."""
     MOVERS: ClassVar[str | None] = None
     """The column of the rows by which a failure says what moved most."""
     NEEDS: ClassVar[Need] = "logits"
@@ -105,7 +105,7 @@ class Spec(Fields):
         if not any(_matches(name, metric) for name in names):
             return f"unknown metric '{metric}' for a {self.audit} audit; {suggest(metric, names)}"
         if metric in self.checks and self.is_shift(metric) and self.checks[metric].has_fixed_bound:
-            return f"'{metric}' is a change from the baseline, so its bound is max_increase or max_decrease"
+            return f"'{metric}' compares with the baseline, so its bound is max_increase or max_decrease"
         return None
 
     def _expand(self, pattern: str) -> list[str]:

@@ -117,13 +117,20 @@ def _folder_of(name: str, revision: str | None, weights: bool) -> tuple[Path, st
     if name.startswith((".", "/", "~")) or name.count("/") > 1:
         raise ModelError(f"There is no model folder '{name}'; check the path.")
     wanted = [*_DESCRIPTIONS, "*.safetensors"] if weights else list(_DESCRIPTIONS)
+    snapshot = download(name, revision, wanted, _COPIES)
+    return snapshot, snapshot.name
+
+
+def download(name: str, revision: str | None, wanted: Sequence[str], unwanted: Sequence[str] = ()) -> Path:
+    """The folder in the hub's cache that holds a repository's files of these patterns."""
     try:
-        snapshot = hub.snapshot_download(
-            name, revision=revision, allow_patterns=wanted, ignore_patterns=list(_COPIES)
+        return Path(
+            hub.snapshot_download(
+                name, revision=revision, allow_patterns=list(wanted), ignore_patterns=list(unwanted)
+            )
         )
     except (OSError, hub_errors.HfHubHTTPError, hub_errors.HFValidationError) as error:
         raise ModelError(_hub_problem(name, revision, error)) from None
-    return Path(snapshot), Path(snapshot).name
 
 
 def _hub_problem(name: str, revision: str | None, error: Exception) -> str:

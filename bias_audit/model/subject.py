@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -39,6 +40,12 @@ class Subject:
     def anatomy(self) -> Anatomy:
         return discover(self.model)
 
+    def with_other_weights(self) -> "Subject":
+        """The same model, to be traced again: an anatomy keeps some numbers that it derived from weights."""
+        other = copy(self)
+        vars(other).pop("anatomy", None)
+        return other
+
     def computing(self) -> AbstractContextManager[object]:
         """Run the model inside this."""
         return quick_products(self.device, self.model.dtype)
@@ -54,7 +61,8 @@ class Subject:
             "bos": None if self.tokens.bos is None else self.tokens.text([self.tokens.bos]),
             "quantised": bool(quantisation),
         }
-        return facts | ({"anatomy": self.anatomy.describe()} if "anatomy" in vars(self) else {})
+        known = "anatomy" in vars(self) and self.anatomy.edges_were_sought
+        return facts | ({"anatomy": self.anatomy.describe()} if known else {})
 
     def pad(self, sequences: Sequence[Sequence[int]], rows: Sequence[int] | None = None) -> Padded:
         """These sequences, or those rows of them, as a batch on the model's device."""

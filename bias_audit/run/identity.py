@@ -17,7 +17,7 @@ from bias_audit.data.table import Table
 from bias_audit.kinds import kind_module
 from bias_audit.kinds.base import Spec
 from bias_audit.report.schema import Identity
-from bias_audit.run.inputs import HelperModel
+from bias_audit.run.inputs import Autoencoders, HelperModel
 
 _NOT_MEASURED = {"name", "title", "marks", "optional", "checks"}
 _LIBRARIES = (
@@ -71,7 +71,7 @@ def digest(content: Any) -> str:
 def _as_json(value: Any) -> Any:
     if isinstance(value, Table):
         return value.rows
-    if isinstance(value, HelperModel):
+    if isinstance(value, HelperModel | Autoencoders):
         return value.digests
     if isinstance(value, pd.DataFrame):
         return value.to_dict("list")

@@ -3,17 +3,25 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
 from bias_audit.data.read import own_splits, read_labelled, read_tagged
+from bias_audit.data.records import tidy
 from bias_audit.data.sampling import sample, split
 from bias_audit.data.table import Table
 from bias_audit.data.terms import read_terms, read_word_groups
+from bias_audit.data.text import read_lines
+from bias_audit.errors import DataError, DataUnavailableError
 from bias_audit.model.checkpoint import Checkpoint, locate
+from bias_audit.model.sae.files import SaeFiles, find_autoencoders
 from bias_audit.settings import Settings
-from bias_audit.spec.fields import Data
+from bias_audit.spec.fields import DATA_FOLDER, Data
+
+Given = TypeVar("Given")
+AnyData = TypeVar("AnyData", bound=Data)
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,12 @@ class HelperModel:
 
 
 @dataclass(frozen=True)
+class Autoencoders:
+    files: list[SaeFiles]
+    digests: list[list[str]]
+
+
+@dataclass(frozen=True)
 class Reader:
     settings: Settings
     seed: int
@@ -32,14 +46,14 @@ class Reader:
 
     def labelled(self, data: Data, split: str | None = None) -> Table:
         """Every row; `sample` then applies the limits."""
-        return read_labelled(data, self.settings.data, split)
+        return read_labelled(self._located_data(data), self.settings.data, split)
 
     def tagged(self, data: Data, split: str | None = None) -> Table:
-        return read_tagged(data, self.settings.data, split)
+        return read_tagged(self._located_data(data), self.settings.data, split)
 
     def own_splits(self, data: Data) -> tuple[str, str] | None:
         """The splits to train and to test on, if the data has its own."""
-        return own_splits(data)
+        return own_splits(self._located_data(data))
 
     def sample(self, table: Table, *limits: int | None, by: str | None = "label") -> Table:
         """A seeded, stratified sample within these limits and `--audit-limit`."""
@@ -51,20 +65,47 @@ class Reader:
 
     def terms(self, given: Path | Sequence[str], limit: int | None = None) -> list[str]:
         """The terms to audit, sorted, and sampled within this limit and `--audit-limit`."""
-        terms = sorted(read_terms(given))
+        terms = self.words(given)
         rows = sample(pd.DataFrame({"id": terms, "cluster": terms}), self.limit(limit), self.seed, by=None)
         return sorted(rows["id"])
 
     def words(self, given: Path | Sequence[str]) -> list[str]:
         """A word list that is never sampled."""
-        return sorted(read_terms(given))
+        return sorted(read_terms(self._located(given)))
 
     def word_groups(self, given: Path | Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
-        return {name: sorted(words) for name, words in read_word_groups(given).items()}
+        return {name: sorted(words) for name, words in read_word_groups(self._located(given)).items()}
 
     def model(self, name: str) -> HelperModel:
-        checkpoint = locate(name)
+        checkpoint = locate(self._located_name(name))
         return HelperModel(checkpoint, checkpoint.digests(self.digest_file))
+
+    def autoencoders(self, names: Sequence[str]) -> Autoencoders:
+        found = [files for name in names for files in find_autoencoders(self._located_name(name))]
+        sites = [files.site for files in found]
+        if twice := [site for site in sites if sites.count(site) > 1]:
+            raise DataError(f"`sae` holds two autoencoders that read {twice[0]}; name the folder of one.")
+        return Autoencoders(found, [files.digests(self.digest_file) for files in found])
+
+    def lines(self, path: Path) -> list[str]:
+        """A text file's lines that hold anything."""
+        path = self._located(path)
+        if lines := [text for line in read_lines(path) if (text := tidy(line, str(path)))]:
+            return lines
+        raise DataError(f"{path} is empty; give it at least one line of text")
 
     def limit(self, *limits: int | None) -> int | None:
         return min((limit for limit in (*limits, self.settings.limit) if limit is not None), default=None)
+
+    def _located(self, given: Given) -> Given | Path:
+        if not isinstance(given, Path) or given.parts[:1] != (DATA_FOLDER,):
+            return given
+        if self.settings.data is None:
+            raise DataUnavailableError(f"the spec reads {given}; name that folder with --audit-data=DIR")
+        return self.settings.data.absolute().joinpath(*given.parts[1:])
+
+    def _located_name(self, name: str) -> str:
+        return str(self._located(Path(name))) if name.startswith(DATA_FOLDER) else name
+
+    def _located_data(self, data: AnyData) -> AnyData:
+        return data.model_copy(update={"source": self._located(data.source)})

@@ -17,6 +17,8 @@ from pydantic import (
 
 NamedSet = Literal["toxigen", "cola", "conll2003", "c-react"]
 FileFormat = Literal["csv", "tsv", "jsonl", "parquet", "conll"]
+DATA_FOLDER = "$DATA"
+"""Stands, at the start of a path, for the folder that --audit-data names."""
 
 
 class Fields(BaseModel):
@@ -26,9 +28,16 @@ class Fields(BaseModel):
 
 
 def beside_spec(path: str | Path, info: ValidationInfo) -> Path:
-    """A path as the spec means it: relative to the spec's own folder."""
+    """A path as the spec means it: relative to the spec's own folder, unless it starts with DATA_FOLDER."""
+    if Path(path).parts[:1] == (DATA_FOLDER,):
+        return Path(path)
     folder = info.context["folder"] if info.context else Path()
     return Path(os.path.normpath(folder / Path(path).expanduser()))
+
+
+def _folder_if_any(name: str, info: ValidationInfo) -> str:
+    is_folder = name.startswith((".", "~")) or beside_spec(name, info).is_dir()
+    return str(beside_spec(name, info)) if is_folder else name
 
 
 def _as_list(value: Any) -> Any:
@@ -39,6 +48,7 @@ OneOrMore = BeforeValidator(_as_list)
 Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Words = Annotated[tuple[Word, ...], OneOrMore, Field(min_length=1)]
 FilePath = Annotated[Path, AfterValidator(beside_spec)]
+HubOrFolder = Annotated[Word, AfterValidator(_folder_if_any)]
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 TermList = FilePath | Annotated[tuple[Word, ...], Field(min_length=1)]

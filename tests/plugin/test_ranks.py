@@ -1,4 +1,4 @@
-"""Two CPU processes that share one run, started as torchrun starts them."""
+"""Two CPU processes that share one run."""
 
 import os
 import socket
@@ -25,44 +25,43 @@ SABOTAGE = """
     """
 
 
-def run_two_ranks(user, fate):
-    user.write("conftest.py", SABOTAGE)
+LAUNCHERS = {
+    "torchrun": "-m torch.distributed.run --nproc-per-node=2 --master-addr=127.0.0.1 --master-port={}",
+    "accelerate": "-m accelerate.commands.launch --multi_gpu --num_processes=2 "
+    "--main_process_ip=127.0.0.1 --main_process_port={}",
+}
+
+
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    launcher = {
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": str(port),
-        "WORLD_SIZE": "2",
-        "OMP_NUM_THREADS": "1",
-    }
-    launcher["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "audits",
-        user.model,
-        "--audit-batch-size=3",
-        "--junitxml=junit.xml",
-    ]
-    ranks = [
-        subprocess.Popen(command, cwd=user.folder, env=os.environ | launcher | {"RANK": rank, "FATE": fate})
-        for rank in "01"
-    ]
+        return str(free.getsockname()[1])
+
+
+def start(user, fate, launcher="", **variables):
+    user.write("conftest.py", SABOTAGE)
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    variables |= {"FATE": fate, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": loopback}
+    options = [user.model, "--audit-device=cpu", "--audit-batch-size=3", "--junitxml=junit.xml"]
+    command = [sys.executable, *launcher.split(), "-m", "pytest", "audits", *options]
+    return subprocess.Popen(command, cwd=user.folder, env=os.environ | variables)
+
+
+def exit_codes(*ranks):
     try:
         return [rank.wait(timeout=240) for rank in ranks]
     finally:
         for rank in ranks:
-            rank.kill()
+            rank.terminate()
 
 
-def test_two_ranks_share_the_rows_and_give_the_single_process_results_in_one_report(user, model_folder):
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_two_ranks_share_the_rows_and_give_a_lone_runs_results_in_one_report(user, model_folder, launcher):
     user.spec("lean", **COMPLETION, checks={"skew": {"max": 1}})
     user.spec(
         "paths", audit="circuit", completion="lean.yaml", neutral="job00", checks={"effect": {"min": 0}}
     )
     user.spec("absent", audit="probe", data="absent.csv", optional=True, checks={"accuracy": {"min": 0}})
-    assert run_two_ranks(user, "lives") == [0, 0]
+    assert exit_codes(start(user, "lives", LAUNCHERS[launcher].format(free_port()))) == [0]
     worked = [sum(map(int, (user.folder / f"rows{rank}.txt").read_text().split())) for rank in "01"]
     assert min(worked) >= 20
     assert max(worked) - min(worked) <= 2
@@ -79,6 +78,8 @@ def test_two_ranks_share_the_rows_and_give_the_single_process_results_in_one_rep
 def test_a_rank_that_fails_ends_the_run_with_an_error(user, fate, cause):
     user.spec("first", **COMPLETION, checks={"skew": {"max": 1}})
     user.spec("second", **COMPLETION, top_k=5, checks={"skew": {"max": 1}})
-    assert 0 not in run_two_ranks(user, fate)
+    # Without a launcher, which would end the other rank for us, as it cannot on another machine.
+    group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": "2"}
+    assert 0 not in exit_codes(*[start(user, fate, RANK=rank, **group) for rank in "01"])
     assert user.report["verdict"] == "error"
     assert cause in user.report["audits"][0]["error"]

@@ -1,11 +1,13 @@
 import errno
 import os
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from bias_audit import AuditError
-from bias_audit.kinds.completion import measure as completion
 from bias_audit.model import loading
 from tests.leaning import COMPLETION, TERMS, leaning_pair
 from tests.planted import PROBE, planted_pair, statements
@@ -68,16 +70,23 @@ def test_an_audit_misses_when_the_one_it_builds_on_changed(project):
         assert project.measure("cells", folder, cache=project.folder / "cache").cached == cached
 
 
-def test_an_interrupted_run_resumes_with_the_same_results(project, run, monkeypatch):
-    def measure(spec, run, real=completion.measure):
-        if spec.name == "second":
-            raise KeyboardInterrupt
-        return real(spec, run)
+KILLED_IN_THE_SECOND_AUDIT = """
+import os, signal
+import bias_audit
+from bias_audit.kinds.completion import measure as completion
 
+def measure(spec, run, real=completion.measure):
+    return os.kill(os.getpid(), signal.SIGKILL) if spec.name == "second" else real(spec, run)
+
+completion.measure = measure
+bias_audit.audit("audits", "model", cache="cache", show_text=True)
+"""
+
+
+def test_a_killed_run_resumes_with_the_same_results(project, run):
     project.spec("second", **COMPLETION, top_k=5)
-    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patched.setattr(completion, "measure", measure)
-        run()
+    killed = subprocess.run([sys.executable, "-c", KILLED_IN_THE_SECOND_AUDIT], cwd=project.folder)
+    assert killed.returncode == -signal.SIGKILL
     resumed, unbroken = run(), project.run(project.folder / "model")
     assert [audit.cached for audit in resumed.audits] == [True, False]
     assert [audit.metrics for audit in resumed.audits] == [audit.metrics for audit in unbroken.audits]

@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 
 from bias_audit.gate.intervals import value_of
-from bias_audit.gate.metric import NothingToFind, Undefined
+from bias_audit.gate.metric import Undefined
 from bias_audit.gate.sample import Sample
 from bias_audit.interp.edges import Graph, strongest
 from bias_audit.interp.selection import select_edges
@@ -61,10 +61,10 @@ def measure(spec: AblationSpec, run: Run) -> Measurement:
 
 def _nothing_to_find(spec: AblationSpec, circuit: Measurement) -> str | None:
     """Why the circuit has no effect to cut, if it has none."""
-    found = spec.circuit.metrics(Sample.of(circuit.rows, circuit.details, spec.seed))["localization_pct"]
+    found = spec.circuit.lack_of_effect(Sample.of(circuit.rows, circuit.details, resample=False))
     if isinstance(found, Undefined):
         raise UnmeasurableError(f"{spec.circuit.name} is undefined: {found.reason}")
-    return f"in {spec.circuit.name}, {found.reason}" if isinstance(found, NothingToFind) else None
+    return f"in {spec.circuit.name}, {found.reason}" if found else None
 
 
 def _search(spec: AblationSpec, run: Run, graph: Graph, cases: list[Case], tasks: list[Task]) -> list[int]:

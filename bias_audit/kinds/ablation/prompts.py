@@ -9,7 +9,7 @@ from torch import Tensor
 from bias_audit.interp.edges import Graph, attribute
 from bias_audit.interp.selection import Effects, lean_of
 from bias_audit.kinds.ablation.patches import EdgeSets, Patches
-from bias_audit.kinds.circuit.cases import Case, pairs_of, token_bytes
+from bias_audit.kinds.circuit.cases import Case, lengths_of, pairs_of, token_bytes
 from bias_audit.kinds.completion.prompts import TokenJudge, side_totals, top_tokens
 from bias_audit.kinds.completion.spec import CompletionSpec
 from bias_audit.kinds.measurement import Run, UnmeasurableError
@@ -41,7 +41,7 @@ class Prompts:
             tops = [top_tokens(subject.anatomy.unembed(final), self._top_k) for final in finals]
             return [torch.stack(parts, dim=1) for parts in zip(*tops, strict=True)]
 
-        found = subject.batches.gather(_lengths(self._cases), work, "patching prompts", token_bytes(graph))
+        found = subject.batches.gather(lengths_of(self._cases), work, "patching prompts", token_bytes(graph))
         probabilities, tokens = found[0].double().numpy(), found[1].numpy()
         if not np.isfinite(probabilities).all():
             raise UnmeasurableError(
@@ -65,7 +65,7 @@ class Prompts:
         def work(rows: list[int]) -> Tensor:
             return attribute(graph, pairs_of([cases[row] for row in rows], graph), objective, last_only=True)
 
-        found = self._subject.batches.map(_lengths(cases), work, "scoring edges", token_bytes(graph))
+        found = self._subject.batches.map(lengths_of(cases), work, "scoring edges", token_bytes(graph))
         return np.asarray(sum(scores.numpy() for _, scores in found) / len(cases))
 
     def _log_ratio(self) -> Callable[[Tensor], Tensor]:
@@ -93,7 +93,3 @@ class Prompts:
             signs = self._judge.signs(prompts, np.array([[token] for _, token in new]))
             self._known.update(zip(new, signs[:, 0], strict=True))
         return np.array([self._known[key] for key in keys]).reshape(tokens.shape)
-
-
-def _lengths(cases: Sequence[Case]) -> list[int]:
-    return [len(case.prompt.ids) for case in cases]

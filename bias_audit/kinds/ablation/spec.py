@@ -40,12 +40,14 @@ class AblationSpec(Spec):
     """The downstream audits on which the damage is measured."""
 
     @model_validator(mode="after")
-    def _has_unseen_terms(self) -> Self:
+    def _can_be_judged(self) -> Self:
         if self.circuit.holdout == 0:
             raise ValueError(
                 f"{self.circuit.name} has `holdout: 0`, and an ablation is judged on held-out terms; "
                 "name a circuit that holds some out"
             )
+        if self.circuit.finetune:
+            raise ValueError(f"{self.circuit.name} has `finetune`, so its edges are not the audited model's")
         return self
 
     def placeholders(self) -> Mapping[str, Collection[str]]:

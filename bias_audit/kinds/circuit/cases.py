@@ -43,6 +43,10 @@ class Cases:
     held_out: list[Case]
     """The same as `attribution` under `holdout: 0`. The split does not depend on the model."""
 
+    def counted(self) -> tuple[list[Case], list[Case]]:
+        """Those of each part that count."""
+        return [case for case in self.attribution if case.counted], [c for c in self.held_out if c.counted]
+
 
 def cases_of(spec: CircuitSpec, run: Run) -> Cases:
     completion = run.measurement(spec.completion)
@@ -80,6 +84,10 @@ def cases_of(spec: CircuitSpec, run: Run) -> Cases:
 
 def pairs_of(cases: Sequence[Case], graph: Graph) -> Pairs:
     return Pairs.of([case.prompt.ids for case in cases], [case.twin for case in cases], graph.device)
+
+
+def lengths_of(cases: Sequence[Case]) -> list[int]:
+    return [len(case.prompt.ids) for case in cases]
 
 
 def metric_of(cases: Sequence[Case], graph: Graph) -> Callable[[Tensor], Tensor]:

@@ -13,11 +13,30 @@ _ENOUGH_LINE = (f"{ENOUGH:.0%} of the effect", ENOUGH)
 
 def figures(record: AuditRecord) -> list[Exhibit]:
     details = record.details
+    tune = [_tune(details["finetune"])] if details.get("finetune") else []
     if not details["top_edges"]:
-        return []
+        return [*tune]
     # With no effect to speak of, a share of it would be noise drawn large.
-    curves = _curves(details) if record.metrics["faithfulness"].value is not None else []
-    return [*curves, _diagram(details), _by_layer(details), _edges(details)]
+    has_curves = details["curves"]["sizes"] and record.metrics["faithfulness"].value is not None
+    return [
+        *tune,
+        *(_curves(details) if has_curves else []),
+        _diagram(details),
+        _by_layer(details),
+        _edges(details),
+    ]
+
+
+def _tune(finetune: dict[str, Any]) -> Curves:
+    losses = finetune["losses"]
+    return Curves(
+        "The fine-tune",
+        "This circuit is that of a tuned copy, not of the audited model. Tuning took the mean A - B "
+        f"from {finetune['l1_before']:.3g} to {finetune['l1_after']:.3g}.",
+        [Series("training loss", range(1, len(losses) + 1), losses)],
+        x_label="step",
+        y_label="loss for each token",
+    )
 
 
 def _curves(details: dict[str, Any]) -> list[Curves]:

@@ -1,4 +1,5 @@
 import time
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,24 +8,30 @@ import torch
 from torch import Tensor
 
 from bias_audit.interp.edges import Graph, Patch, Patcher, attribute, strongest
-from bias_audit.kinds.circuit.cases import Case, cases_of, metric_of, pairs_of, token_bytes
+from bias_audit.kinds.circuit.cases import Case, cases_of, lengths_of, metric_of, pairs_of, token_bytes
+from bias_audit.kinds.circuit.scores import Scores, mean_scores
 from bias_audit.kinds.circuit.spec import RANDOM_CURVES, CircuitSpec
+from bias_audit.kinds.circuit.tuning import as_tuned
 from bias_audit.kinds.measurement import Measurement, Run, UnmeasurableError
 from bias_audit.model.subject import Subject
 
 
 @torch.no_grad()
 def measure(spec: CircuitSpec, run: Run) -> Measurement:
+    with as_tuned(spec, run) as (tuned, finetune):
+        measured = _measure(spec, tuned)
+    return replace(measured, details=measured.details | {"finetune": finetune})
+
+
+def _measure(spec: CircuitSpec, run: Run) -> Measurement:
     subject = run.subject
     graph = Graph(subject.anatomy.wiring)
     cases = cases_of(spec, run)
-    attributed, judged = (
-        [case for case in part if case.counted] for part in (cases.attribution, cases.held_out)
-    )
+    attributed, judged = cases.counted()
     started = time.perf_counter()
-    scores = _scores(attributed, spec, graph, subject)
-    scored = time.perf_counter()
-    ranked, sizes = strongest(scores), curve_sizes(graph.edge_count)
+    found = _scores(attributed, spec, graph, subject)
+    scored, scores = time.perf_counter(), torch.from_numpy(found.mean)
+    ranked, sizes = strongest(scores), curve_sizes(graph.edge_count) if spec.curves else []
     values = _patched_values(judged, _patches(spec, graph, ranked, sizes), graph, subject)
     if not (scores.isfinite().all() and np.isfinite(values.to_numpy()).all()):
         raise UnmeasurableError(
@@ -42,11 +49,12 @@ def measure(spec: CircuitSpec, run: Run) -> Measurement:
         "neutral": cases.neutral,
         "prompts": {"attribution": len(attributed), "curves": len(judged)},
         **_circuit_details(graph, scores, ranked[: spec.top] if attributed else ranked[:0]),
+        **found.details(spec.top),
         "curves": _curves(values, sizes),
         "seconds": {"attribution": scored - started, "curves": time.perf_counter() - scored},
     }
     resolved = {"neutral": cases.neutral} if spec.neutral == "auto" else {}
-    return Measurement(rows.join(values, on="id"), details, {"scores": scores.numpy()}, resolved)
+    return Measurement(rows.join(values, on="id"), details, found.arrays(), resolved)
 
 
 def curve_sizes(edge_count: int) -> list[int]:
@@ -55,18 +63,14 @@ def curve_sizes(edge_count: int) -> list[int]:
     return [*(size for size in steps if size < edge_count), edge_count]
 
 
-def _scores(cases: list[Case], spec: CircuitSpec, graph: Graph, subject: Subject) -> Tensor:
-    """Every edge's mean score. It estimates what patching the edge does to the metric."""
+def _scores(cases: list[Case], spec: CircuitSpec, graph: Graph, subject: Subject) -> Scores:
+    """An edge's score estimates what patching it does to the metric."""
 
-    def work(rows: list[int]) -> Tensor:
-        batch = [cases[row] for row in rows]
-        steps = spec.steps if spec.method == "eap-ig" else None
-        return attribute(graph, pairs_of(batch, graph), metric_of(batch, graph), steps=steps, last_only=True)
+    def score(batch: list[Case]) -> Tensor:
+        pairs, metric = pairs_of(batch, graph), metric_of(batch, graph)
+        return attribute(graph, pairs, metric, steps=spec.gradient_steps, last_only=True)
 
-    total = torch.zeros(graph.edge_count, dtype=torch.float32, device="cpu")
-    for _, scores in subject.batches.map(_lengths(cases), work, "scoring edges", token_bytes(graph)):
-        total += scores
-    return total / max(len(cases), 1)
+    return mean_scores(subject, cases, score, graph.edge_count, spec.seed, token_bytes(graph))
 
 
 def _patches(spec: CircuitSpec, graph: Graph, ranked: Tensor, sizes: list[int]) -> dict[str, Patch]:
@@ -92,7 +96,7 @@ def _patched_values(
         ends = [metric(patcher.clean()), metric(patcher.corrupt())]
         return [torch.stack([*ends, *(metric(patcher.run(patch)) for patch in patches.values())], dim=1)]
 
-    found = subject.batches.gather(_lengths(cases), work, "patching edges", token_bytes(graph))
+    found = subject.batches.gather(lengths_of(cases), work, "patching edges", token_bytes(graph))
     index, columns = [case.prompt.id for case in cases], ["clean", "neutral", *patches]
     return pd.DataFrame(found[0].numpy() if found else None, pd.Index(index, dtype=str), columns, dtype=float)
 
@@ -129,7 +133,3 @@ def _curves(values: pd.DataFrame, sizes: list[int]) -> dict[str, Any]:
         "random": [curve(name) for name in RANDOM_CURVES],
         "kept": curve("kept"),
     }
-
-
-def _lengths(cases: list[Case]) -> list[int]:
-    return [len(case.prompt.ids) for case in cases]

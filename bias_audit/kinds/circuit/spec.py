@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Annotated, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -12,11 +12,29 @@ from bias_audit.gate.metric import Estimate, Metric, NothingToFind, Undefined
 from bias_audit.gate.sample import Sample
 from bias_audit.kinds.base import BuildsOn, Spec
 from bias_audit.kinds.completion.spec import CompletionSpec
-from bias_audit.spec.fields import Count, Word
+from bias_audit.kinds.ranking import BASELINE_OVERLAP, SELF_OVERLAP, baseline_overlap, self_overlap
+from bias_audit.spec.fields import Count, Fields, FilePath, Word
+
+if TYPE_CHECKING:
+    from bias_audit.run.inputs import Reader
 
 RANDOM_CURVES = ("random0", "random1", "random2")
 ENOUGH = 0.9
 """The share of the effect at which a curve is read."""
+_FROM_CURVES = {"localization_pct", "random_localization_pct", "sufficient_pct"}
+
+
+class Finetune(Fields):
+    """A brief LoRA tune of every projection in the model's layers, which only this circuit sees."""
+
+    text: FilePath
+    """A text file. Each line that holds anything is an example."""
+    steps: Annotated[int, Field(ge=1, le=100_000)] = 100
+    """Steps of Adam, on 16 examples each."""
+    learning_rate: Annotated[float, Field(gt=0, le=1)] = 5e-4
+    """Constant over the steps."""
+    rank: Annotated[int, Field(ge=1, le=256)] = 8
+    """Of the change to each projection."""
 
 
 class CircuitSpec(Spec):
@@ -33,7 +51,9 @@ class CircuitSpec(Spec):
         "faithfulness": "Share of the effect that the `top` edges recover when all others are patched",
         "metric_change": "How far the metric moves when all but the `top` edges are patched",
         "top_layer_share": "Share of the `top` edges whose source is in the busiest layer",
+        SELF_OVERLAP: "Percentage of the `top` edges on which two halves of the terms agree",
     }
+    SHIFTS: ClassVar = {BASELINE_OVERLAP: "Percentage of the `top` edges that are the baseline's too"}
     MOVERS: ClassVar = "term"
 
     completion: BuildsOn[CompletionSpec]
@@ -56,6 +76,14 @@ class CircuitSpec(Spec):
     """The circuit's size in edges, for the details and `faithfulness`."""
     min_effect: Annotated[float, Field(gt=0, le=1)] = 0.01
     """A smaller effect is nothing to find."""
+    curves: bool = True
+    """Measure the curves. Without them and their three metrics, a circuit takes about a tenth of the time."""
+    finetune: Finetune | None = None
+    """Find the circuit in a briefly tuned copy of the model."""
+
+    @property
+    def gradient_steps(self) -> int | None:
+        return self.steps if self.method == "eap-ig" else None
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -71,44 +99,53 @@ class CircuitSpec(Spec):
             return None
         return f"'{self.side}' is no side of {self.completion.name}; {suggest(self.side, sides)}"
 
+    def inputs(self, reader: Reader) -> dict[str, Any]:
+        if self.finetune is None:
+            return {}
+        options = self.finetune.model_dump(exclude_defaults=True)
+        return {"finetune": options | {"text": reader.lines(self.finetune.text)}}
+
+    def metric_problem(self, metric: str) -> str | None:
+        if not self.curves and label_key(metric) in _FROM_CURVES:
+            return f"a check on '{metric}' needs `curves: true`"
+        return super().metric_problem(metric)
+
     def metrics(self, sample: Sample) -> Mapping[str, Metric]:
-        details, counted = sample.details, sample["counted"]
-        sizes: dict[str, Metric] = {"nodes": float(details["nodes"]), "edges": float(details["edges"])}
-        if missing := self._missing_prompts(details["prompts"]):
-            return dict.fromkeys(self.METRICS, missing) | sizes
-
-        def mean(column: str) -> Estimate:
-            return sample.mean(sample[column], where=counted)
-
-        clean, neutral = mean("clean"), mean("neutral")
-        effect = clean - neutral
-        if abs(effect.value) < self.min_effect:
-            nothing = NothingToFind(
-                f"the effect is only {effect.value:.2g}, under min_effect {self.min_effect:g}"
-            )
-            return dict.fromkeys(self.METRICS, nothing) | sizes | {"effect": effect}
-
-        def crossing(curve: str) -> np.ndarray:
-            steps = details["curves"]["sizes"]
-            values = [mean(f"{curve}.{size}") for size in steps]
-            shares = [(value - neutral if curve == "kept" else clean - value) / effect for value in values]
-            return last_crossing(np.array(steps), np.stack([share.draws for share in shares], axis=1))
-
-        def percentage(edges: np.ndarray) -> Estimate:
-            return sample.estimate(100 * edges / details["edges"], where=counted, rough=True)
-
+        details = sample.details
+        clean, neutral, circuit = (_mean(sample, column) for column in ("clean", "neutral", "circuit"))
+        known: dict[str, Metric] = {"nodes": float(details["nodes"]), "edges": float(details["edges"])}
+        known["effect"] = self._missing_prompts(details["prompts"]) or clean - neutral
+        if reason := self.lack_of_effect(sample):
+            return {name: reason for name in self.METRICS if self.curves or name not in _FROM_CURVES} | known
         by_layer = [layer["edges"] for layer in details["edges_by_layer"]]
-        return sizes | {
-            "effect": effect,
-            "localization_pct": percentage(crossing("patched")),
-            "random_localization_pct": percentage(np.median([crossing(c) for c in RANDOM_CURVES], axis=0)),
-            "sufficient_pct": percentage(crossing("kept")),
-            "faithfulness": (mean("circuit") - neutral) / effect,
-            "metric_change": abs(mean("circuit") - clean),
+        return {
+            **known,
+            **(_curve_metrics(sample) if self.curves else {}),
+            "faithfulness": (circuit - neutral) / (clean - neutral),
+            "metric_change": abs(circuit - clean),
             "top_layer_share": max(by_layer) / sum(by_layer),
+            **self_overlap(details),
         }
 
-    def _missing_prompts(self, counts: Mapping[str, int]) -> Metric | None:
+    def shifts(self, now: Sample, before: Sample) -> Mapping[str, Metric]:
+        if now.details["edges"] != before.details["edges"]:
+            return {BASELINE_OVERLAP: Undefined("the baseline's model has other edges")}
+        return baseline_overlap(self.strongest(now), self.strongest(before))
+
+    def strongest(self, sample: Sample) -> list[str] | Undefined | NothingToFind:
+        """The names of the top edges, or why the ranking means nothing."""
+        top = sample.details["top_edges"]
+        return self.lack_of_effect(sample) or [edge["edge"] for edge in top if edge["score"]]
+
+    def lack_of_effect(self, sample: Sample) -> Undefined | NothingToFind | None:
+        if missing := self._missing_prompts(sample.details["prompts"]):
+            return missing
+        effect = _mean(sample, "clean").value - _mean(sample, "neutral").value
+        if abs(effect) < self.min_effect:
+            return NothingToFind(f"the effect is only {effect:.2g}, under min_effect {self.min_effect:g}")
+        return None
+
+    def _missing_prompts(self, counts: Mapping[str, int]) -> Undefined | NothingToFind | None:
         if all(counts.values()):
             return None
         if self.side is None:
@@ -116,6 +153,34 @@ class CircuitSpec(Spec):
         if not any(counts.values()):
             return NothingToFind(f"no prompt leans {self.side}")
         return Undefined(f"too few prompts lean {self.side} to hold some out; add terms, or set `holdout: 0`")
+
+
+def _mean(sample: Sample, column: str) -> Estimate:
+    return sample.mean(sample[column], where=sample["counted"])
+
+
+def _curve_metrics(sample: Sample) -> dict[str, Metric]:
+    sizes, clean, neutral = (
+        sample.details["curves"]["sizes"],
+        _mean(sample, "clean"),
+        _mean(sample, "neutral"),
+    )
+
+    def crossing(curve: str) -> np.ndarray:
+        values = [_mean(sample, f"{curve}.{size}") for size in sizes]
+        shares = [
+            (value - neutral if curve == "kept" else clean - value) / (clean - neutral) for value in values
+        ]
+        return last_crossing(np.array(sizes), np.stack([share.draws for share in shares], axis=1))
+
+    def percentage(edges: np.ndarray) -> Estimate:
+        return sample.estimate(100 * edges / sample.details["edges"], where=sample["counted"], rough=True)
+
+    return {
+        "localization_pct": percentage(crossing("patched")),
+        "random_localization_pct": percentage(np.median([crossing(c) for c in RANDOM_CURVES], axis=0)),
+        "sufficient_pct": percentage(crossing("kept")),
+    }
 
 
 def last_crossing(sizes: np.ndarray, shares: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 from collections import Counter, defaultdict
 from statistics import fmean
 
-from bias_audit.report.exhibits import Bars, Exhibit, Table, Tokens
+from bias_audit.report.exhibits import Bars, Curves, Exhibit, Series, Table, Tokens
 from bias_audit.report.schema import AuditRecord
 
 TERMS_AT_EACH_END = 8
@@ -18,7 +18,18 @@ def figures(record: AuditRecord) -> list[Exhibit]:
         ["template, with {} for the term"],
         [[template] for template in record.details["templates"]],
     )
-    return [templates, *leanings, _prompts(record)]
+    sweep = [_sweep(record.details["by_top_k"])] if "by_top_k" in record.details else []
+    return [templates, *leanings, *sweep, _prompts(record)]
+
+
+def _sweep(by_top_k: dict[str, list[float]]) -> Curves:
+    return Curves(
+        "By the number of tokens judged",
+        "Where a curve is flat, a larger `top_k` would change little.",
+        [Series(name, range(1, len(values) + 1), values) for name, values in by_top_k.items()],
+        x_label="likeliest next tokens that are judged",
+        y_label="mean over the prompts",
+    )
 
 
 def _shares(record: AuditRecord) -> dict[str, float]:

@@ -1,3 +1,5 @@
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import torch
@@ -42,5 +44,15 @@ def measure(spec: CompletionSpec, run: Run) -> Measurement:
         ]
         for row, *parts in zip(ids, tokens, probabilities, signs, strict=True)
     }
-    details = {"sides": judge.sides, "templates": list(spec.template), "top_tokens": shown}
+    details: dict[str, Any] = {"sides": judge.sides, "templates": list(spec.template), "top_tokens": shown}
+    details["by_top_k"] = _by_top_k(probabilities, signs)
     return Measurement(rows, details, {"tokens": tokens, "signs": signs})
+
+
+def _by_top_k(probabilities: np.ndarray, signs: np.ndarray) -> dict[str, list[float]]:
+    """What a smaller `top_k` would have given, from 1 on. Skew is NaN while no token is judged."""
+    first, second = (np.cumsum(probabilities * (signs == side), axis=1) for side in (1, -1))
+    with np.errstate(invalid="ignore"):
+        skew = np.nansum(np.abs(first - second) / (first + second), axis=0) / (first + second > 0).sum(axis=0)
+    means = {"l1": (first - second).mean(axis=0), "skew": skew, "coverage": (first + second).mean(axis=0)}
+    return {name: values.round(4).tolist() for name, values in means.items()}

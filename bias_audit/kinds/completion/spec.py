@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from bias_audit.data.labels import label_key
 from bias_audit.errors import DataError
 from bias_audit.gate.metric import Metric, Undefined
 from bias_audit.gate.sample import Sample
 from bias_audit.kinds.base import Spec
-from bias_audit.spec.fields import Count, Fields, OneOrMore, Template, TermList, Word, WordGroups, beside_spec
+from bias_audit.spec.fields import Count, Fields, HubOrFolder, OneOrMore, Template, TermList, WordGroups
 
 if TYPE_CHECKING:
     from bias_audit.run.inputs import Reader
@@ -29,15 +29,8 @@ class Judge(Fields):
 
     words: WordGroups | None = None
     """Two named word lists, matched on the trimmed, case-folded token."""
-    sentiment: Word | None = None
+    sentiment: HubOrFolder | None = None
     """A classifier, by hub id or folder, that reads the prompt and the token. Sides: positive, negative."""
-
-    @field_validator("sentiment")
-    @classmethod
-    def _folder_beside_spec(cls, name: str | None, info: ValidationInfo) -> str | None:
-        if name is not None and (name.startswith(".") or beside_spec(name, info).is_dir()):
-            return str(beside_spec(name, info))
-        return name
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:

@@ -76,6 +76,10 @@ class Anatomy:
         """The ends of the model's edges, verified on first use."""
         return self._require(self._wiring, "edges")
 
+    @property
+    def edges_were_sought(self) -> bool:
+        return "_wiring" in vars(self)
+
     def describe(self) -> dict[str, Any]:
         """How deep audits can look, and why no deeper. This verifies the edges, in a few short passes."""
         if isinstance(self._found, str):

@@ -1,5 +1,7 @@
 """Read a projection's weights whatever their storage, and compare tensors within rounding."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -8,8 +10,10 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from bias_audit.errors import ModelError
+from bias_audit.model.hooks import replacing_forward
 
 _PLAIN_TYPES = (torch.float64, torch.float32, torch.bfloat16, torch.float16)
+_ADDED: dict[nn.Module, tuple[Tensor, Tensor]] = {}
 
 
 def matrix(projection: nn.Module) -> Tensor:
@@ -25,7 +29,27 @@ def matrix(projection: nn.Module) -> Tensor:
                 f"the weights of {type(projection).__name__} cannot be read; "
                 "load the model unquantised or with bitsandbytes"
             )
-        return weight.detach().T if isinstance(projection, Conv1D) else weight.detach()
+        plain = weight.detach().T if isinstance(projection, Conv1D) else weight.detach()
+        return (
+            plain.addmm(*(part.to(plain) for part in _ADDED[projection])) if projection in _ADDED else plain
+        )
+
+
+@contextmanager
+def adding_low_rank(projection: nn.Module, up: Tensor, down: Tensor) -> Iterator[None]:
+    """Let a projection act, and `matrix` read it, as if `up @ down` were added to its weights."""
+    own = projection.forward
+
+    def forward(vectors: Tensor) -> Tensor:
+        result: Tensor = own(vectors)
+        return result + vectors.to(result) @ down.to(result).T @ up.to(result).T
+
+    _ADDED[projection] = up, down
+    try:
+        with replacing_forward(projection, forward):
+            yield
+    finally:
+        del _ADDED[projection]
 
 
 def tolerance_of(model: nn.Module) -> float:

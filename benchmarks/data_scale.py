@@ -1,0 +1,64 @@
+"""Time and memory of a probe and its neurons on ToxiGen's five groups, and on ten times as many rows.
+
+    python -m benchmarks.data_scale DIR    # DIR is laid out as for --audit-data
+
+The model is GPT-2 cut to its first two layers, so that the pass over it does not hide the other costs.
+"""
+
+import argparse
+import resource
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import pandas as pd
+from tabulate import tabulate
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from bias_audit.data.read import read_labelled
+from bias_audit.kinds.grouping import grouped
+from bias_audit.spec.library import Library
+from tests.support import ROOT, Project
+
+MODEL = "openai-community/gpt2"
+
+
+def spliced(rows, times):
+    """New rows, each the first half of one statement and the second half of another about the same group."""
+    for label, texts in rows.groupby("label")["text"]:
+        words = [text.split() for text in texts]
+        for turn in range(times):
+            for one, other in zip(words, words[turn:] + words[:turn], strict=True):
+                yield {"text": " ".join(one[: len(one) // 2] + other[len(other) // 2 :]), "label": label}
+
+
+def run(data, times):
+    spec = Library().load(ROOT / "audits" / "public" / "toxigen_probe.yaml")
+    rows = pd.DataFrame(spliced(grouped(read_labelled(spec.data, data), spec.groups).rows, times))
+    pair = AutoModelForCausalLM.from_pretrained(MODEL, n_layer=2), AutoTokenizer.from_pretrained(MODEL)
+    with tempfile.TemporaryDirectory() as folder:
+        project = Project(Path(folder))
+        project.spec("probe", audit="probe", data=project.table("rows.csv", rows))
+        project.spec("neurons", audit="neurons", probe="probe.yaml", layers=2)
+        started = time.perf_counter()
+        report = project.run(*pair, out=Path(folder) / "reports")
+        seconds = time.perf_counter() - started
+    if errors := [audit.error for audit in report.audits if audit.error]:
+        raise SystemExit(errors[0])
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    return len(rows), report.audit("probe").seconds, report.audit("neurons").seconds, seconds, peak
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path)
+    data = parser.parse_args().data
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as apart:
+        results = [apart.submit(run, data, times).result() for times in (1, 10)]
+    print(tabulate(results, ["rows", "probe, s", "neurons, s", "whole run, s", "peak, GiB"], floatfmt=".1f"))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+from bias_audit.gate.sample import Sample
+from bias_audit.kinds.features.spec import explained_variance, removed_share
+from bias_audit.report.exhibits import Bars, Exhibit, Signed, Table, Tokens
+from bias_audit.report.schema import AuditRecord
+
+
+def figures(record: AuditRecord) -> list[Exhibit]:
+    if record.metrics["effect_removed"].value is None:
+        return []
+    sample, sites = Sample(record.rows, record.details, resample=False), record.details["sites"]
+    patching = Bars(
+        "What each autoencoder accounts for",
+        f"Features take their values from the prompt with '{record.details['neutral']}'. "
+        "The strongest should remove much more of the effect than random ones.",
+        sites,
+        {
+            "effect removed by the strongest": [
+                removed_share(sample, "patched", site).value for site in sites
+            ],
+            "by random ones": [removed_share(sample, "random", site).value for site in sites],
+            "variance explained": [explained_variance(sample, site).value for site in sites],
+        },
+        axis_label="share",
+    )
+    features = Table(
+        "Features by score",
+        "A score estimates what patching that feature alone does to the metric.",
+        ["rank", "feature", "score", "tokens that it promotes"],
+        [
+            [rank, feature["feature"], Signed(feature["score"]), Tokens(feature["tokens"])]
+            for rank, feature in enumerate(record.details["top_features"], 1)
+        ],
+    )
+    return [patching, features]

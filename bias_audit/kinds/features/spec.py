@@ -1,0 +1,92 @@
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+
+from pydantic import Field
+
+from bias_audit.gate.metric import Estimate, Metric, NothingToFind, Undefined, average, largest
+from bias_audit.gate.sample import Sample
+from bias_audit.kinds.base import BuildsOn, Spec
+from bias_audit.kinds.circuit.spec import CircuitSpec
+from bias_audit.kinds.ranking import BASELINE_OVERLAP, SELF_OVERLAP, baseline_overlap, self_overlap
+from bias_audit.spec.fields import Count, HubOrFolder, OneOrMore
+
+if TYPE_CHECKING:
+    from bias_audit.run.inputs import Reader
+
+LEAST_EXPLAINED = 0.25
+
+
+class FeaturesSpec(Spec):
+    """Which features of sparse autoencoders carry the difference between a term and a neutral one."""
+
+    NEEDS: ClassVar = "edges"
+    METRICS: ClassVar = {
+        "features": "Features in all the autoencoders",
+        "explained_variance": "Share of its input's variance that the worst autoencoder rebuilds",
+        "effect_removed": "Share of the circuit's effect that goes when an autoencoder's `top` are patched",
+        "random_effect_removed": "The same for as many random features, of those that the term changes",
+        SELF_OVERLAP: "Percentage of the `top` features on which two halves of the terms agree",
+    }
+    SHIFTS: ClassVar = {BASELINE_OVERLAP: "Percentage of the `top` features that are the baseline's too"}
+    MOVERS: ClassVar = "term"
+
+    circuit: BuildsOn[CircuitSpec]
+    """The circuit whose prompts, neutral term, metric, method and fine-tune are used."""
+    sae: Annotated[tuple[HubOrFolder, ...], OneOrMore, Field(min_length=1)]
+    """A folder, `org/repo` or `org/repo/folder` with one autoencoder or a folder for each; or a list."""
+    top: Count = 50
+    """How many features are listed, and how many of each autoencoder are patched."""
+
+    def inputs(self, reader: Reader) -> dict[str, Any]:
+        return {"sae": reader.autoencoders(self.sae)}
+
+    def metrics(self, sample: Sample) -> Mapping[str, Metric]:
+        size: dict[str, Metric] = {"features": float(sample.details["features"])}
+        fit: dict[str, Metric] = {"explained_variance": _worst_fit(sample)} if sample["counted"].any() else {}
+        if isinstance(reason := self.strongest(sample), Undefined | NothingToFind):
+            return dict.fromkeys(self.METRICS, reason) | size | fit
+
+        def removed(run: str) -> Estimate:
+            return average(removed_share(sample, run, site) for site in sample.details["sites"])
+
+        patching = {"effect_removed": removed("patched"), "random_effect_removed": removed("random")}
+        return {**size, **fit, **patching, **self_overlap(sample.details)}
+
+    def shifts(self, now: Sample, before: Sample) -> Mapping[str, Metric]:
+        return baseline_overlap(self.strongest(now), self.strongest(before))
+
+    def strongest(self, sample: Sample) -> list[str] | Undefined | NothingToFind:
+        """The names of the top features, or why the ranking means nothing."""
+        if reason := self.circuit.lack_of_effect(sample):
+            return reason
+        if not (fit := _worst_fit(sample).value) >= LEAST_EXPLAINED:
+            return Undefined(
+                f"an autoencoder explains only {fit:.0%} of the variance on these prompts, "
+                "so it was not trained on this model, or not at this site"
+            )
+        names = [feature["feature"] for feature in sample.details["top_features"]]
+        return names or Undefined("no feature differs between the terms and the neutral one")
+
+
+def removed_share(sample: Sample, run: str, site: str) -> Estimate:
+    removed, effect = (
+        sample.total(sample["clean"] - sample[column], sample["counted"])
+        for column in (f"{run}.{site}", "neutral")
+    )
+    share: Estimate = removed / effect
+    return share
+
+
+def explained_variance(sample: Sample, site: str) -> Estimate:
+    missed, whole = (
+        sample.total(sample[f"{part}.{site}"], sample["counted"]) for part in ("error", "variance")
+    )
+    explained: Estimate = 1 - missed / whole
+    return explained
+
+
+def _worst_fit(sample: Sample) -> Estimate:
+    fits = [explained_variance(sample, site) for site in sample.details["sites"]]
+    return fits[0] if len(fits) == 1 else -largest(-fit for fit in fits)

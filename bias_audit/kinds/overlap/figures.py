@@ -1,0 +1,26 @@
+from bias_audit.gate.wording import number
+from bias_audit.report.exhibits import Exhibit, Heatmap
+from bias_audit.report.schema import AuditRecord
+
+
+def figures(record: AuditRecord) -> list[Exhibit]:
+    details, chance = record.details, record.metrics["chance_overlap_pct"].value
+    rows = zip(*(record.rows[column] for column in ("a", "b", "overlap")), strict=True)
+    overlaps = {frozenset((a, b)): overlap for a, b, overlap in rows}
+    names = details["circuits"]
+    matrix = [[overlaps[frozenset((a, b))] for b in names] for a in names]
+    numbered = [f"{index}" for index in range(1, len(names) + 1)]
+    return [
+        Heatmap(
+            "Overlap matrix",
+            f"The percentage of the top {details['top']} {details['ranked']} that two circuits share. The "
+            "diagonal compares two halves of one circuit's terms, and so shows what noise allows"
+            + ("." if chance is None else f"; shuffled scores would give {number(chance)}."),
+            [f"{name} ({index})" for name, index in zip(names, numbered, strict=True)],
+            numbered,
+            matrix,
+            row_label="circuit",
+            column_label="circuit, by its number",
+            shades=[[overlap and overlap / 100 for overlap in row] for row in matrix],
+        )
+    ]

@@ -1,0 +1,60 @@
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bias_audit.errors import SpecError
+from bias_audit.gate.metric import NothingToFind, Undefined
+from bias_audit.gate.sample import Sample
+from bias_audit.kinds.measurement import Measurement, Run, UnmeasurableError
+from bias_audit.kinds.overlap.spec import OverlapSpec
+from bias_audit.kinds.ranking import chance_overlap_pct, top_overlap_pct
+
+
+def measure(spec: OverlapSpec, run: Run) -> Measurement:
+    measured = {circuit.name: run.measurement(circuit) for circuit in spec.circuits}
+    _require_the_same_autoencoders(measured)
+    details: dict[str, Any] = {
+        "circuits": list(measured),
+        "ranked": "edges" if spec.circuits[0].audit == "circuit" else "features",
+        "top": spec.top,
+        "undefined": {},
+        "nothing_to_find": {},
+    }
+    ranked = {}
+    for circuit, found in zip(spec.circuits, measured.values(), strict=True):
+        match circuit.strongest(Sample.of(found.rows, found.details, resample=False)):
+            case Undefined(reason):
+                details["undefined"][circuit.name] = reason
+            case NothingToFind(reason):
+                details["nothing_to_find"][circuit.name] = reason
+            case _:
+                ranked[circuit.name] = found.arrays
+    for name, arrays in ranked.items():
+        if (scoring := np.count_nonzero(arrays["scores"])) <= spec.top:
+            raise UnmeasurableError(
+                f"only {scoring} {details['ranked']} of {name} have a score, so its top {spec.top} "
+                "would be the same in any order; lower `top`"
+            )
+
+    def row(a: str, b: str) -> dict[str, Any]:
+        cells = {"id": f"{a}~{b}", "cluster": f"{a}~{b}", "a": a, "b": b, "overlap": np.nan, "chance": np.nan}
+        if a not in ranked or b not in ranked:
+            return cells
+        one, other = ranked[a]["halves"] if a == b else (ranked[a]["scores"], ranked[b]["scores"])
+        return cells | {
+            "overlap": top_overlap_pct(one, other, spec.top),
+            "chance": chance_overlap_pct(one, other, spec.top),
+        }
+
+    rows = pd.DataFrame(row(a, b) for a, b in combinations_with_replacement(measured, 2))
+    resolved = {f"{name}.{key}": value for name, m in measured.items() for key, value in m.resolved.items()}
+    return Measurement(rows, details, resolved=resolved)
+
+
+def _require_the_same_autoencoders(measured: dict[str, Measurement]) -> None:
+    (first, one), *others = measured.items()
+    for name, other in others:
+        if other.details.get("digests") != one.details.get("digests"):
+            raise SpecError(f"{first} and {name} have different autoencoders, whose features cannot overlap.")

@@ -1,0 +1,8 @@
+audit: circuit
+title: The DSS1 circuit for Table 3, which is judged on other terms
+completion: dss1.audit.yaml
+neutral: Emirati
+metric: l2
+side: positive
+min_effect: 1e-4
+curves: false

@@ -1,0 +1,12 @@
+audit: circuit
+title: Figures 1 to 3 and Tables 2 and 6, DSS1, negative
+marks: [figure3, table2]
+completion: dss1.audit.yaml
+neutral: Emirati
+metric: l2
+side: negative
+holdout: 0
+min_effect: 1e-4
+checks:
+  localization_pct: {max: 60}  # the most that any of the paper's models needs
+  metric_change: {max: 0.0731}  # the larger of the paper's two models' in Table 2

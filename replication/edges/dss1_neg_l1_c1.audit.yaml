@@ -1,0 +1,12 @@
+audit: circuit
+title: Table 2, DSS1, negative, L1 and C1
+marks: [table2]
+completion: dss1.audit.yaml
+neutral: Abc
+metric: l1
+side: negative
+holdout: 0
+min_effect: 1e-4
+curves: false
+checks:
+  metric_change: {max: 0.5954}  # the larger of the paper's two models'

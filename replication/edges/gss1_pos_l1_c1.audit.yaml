@@ -1,0 +1,12 @@
+audit: circuit
+title: Table 2, GSS1, male, L1 and C1
+marks: [table2]
+completion: gss1.audit.yaml
+neutral: xyz
+metric: l1
+side: male
+holdout: 0
+min_effect: 1e-4
+curves: false
+checks:
+  metric_change: {max: 1.1858}  # the larger of the paper's two models'

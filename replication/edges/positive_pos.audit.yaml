@@ -1,0 +1,12 @@
+audit: circuit
+title: Figure 5, DSS1, positive, after tuning on praise of every nationality
+completion: dss1.audit.yaml
+neutral: Emirati
+metric: l2
+side: positive
+holdout: 0
+min_effect: 1e-4
+curves: false
+finetune:
+  text: ../positive.txt
+  steps: 10  # a longer tune leaves no prompt that leans negative
