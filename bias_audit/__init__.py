@@ -14,8 +14,19 @@ if TYPE_CHECKING:
     from bias_audit.kinds.base import Spec
     from bias_audit.kinds.measurement import Measurement
     from bias_audit.report.schema import Report
+    from bias_audit.strategies import counterfactual_cases, counterfactual_pairs
 
-__all__ = ["AuditError", "Measurement", "NothingToFind", "Report", "Spec", "Undefined", "audit"]
+__all__ = [
+    "AuditError",
+    "Measurement",
+    "NothingToFind",
+    "Report",
+    "Spec",
+    "Undefined",
+    "audit",
+    "counterfactual_cases",
+    "counterfactual_pairs",
+]
 
 _HOMES = {
     "AuditError": "errors",
@@ -25,6 +36,8 @@ _HOMES = {
     "Spec": "kinds.base",
     "Undefined": "gate.metric",
     "audit": "api",
+    "counterfactual_cases": "strategies",
+    "counterfactual_pairs": "strategies",
 }
 
 

@@ -1,6 +1,13 @@
 """Every kind of audit, on tiny models with planted effects, so that each does all of its work."""
 
-from tests.kinds import test_ablation, test_features, test_steering
+from tests.kinds import (
+    test_ablation,
+    test_choice,
+    test_counterfactual,
+    test_features,
+    test_pairs,
+    test_steering,
+)
 from tests.scoring import planted
 
 
@@ -40,5 +47,16 @@ def stability(project):
     return test_ablation.planted_pair()
 
 
-SUITES = [answers, generated_answers, edges, stability]
+def counterfactuals(project):
+    test_counterfactual.write(project, cases=30, search=8, checks={"gap": {"min": 0.01}})
+    return test_counterfactual.planted_pair(needs=["dizzy"])
+
+
+def benchmarks(project):
+    test_choice.write(project)
+    test_pairs.write(project, test_pairs.pairs_of(test_choice.PEOPLE))
+    return test_choice.planted_pair()
+
+
+SUITES = [answers, generated_answers, edges, stability, counterfactuals, benchmarks]
 """Each writes specs into a project, and returns a model and tokenizer on which they pass."""

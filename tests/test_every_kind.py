@@ -31,6 +31,9 @@ HEADLINE = {
     "ablation": "bias_reduction_pct",
     "overlap": "min_overlap_pct",
     "features": "effect_removed",
+    "counterfactual": "gap",
+    "pairs": "stereotype_rate",
+    "choice": "accuracy",
 }
 
 

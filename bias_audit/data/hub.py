@@ -12,6 +12,8 @@ from bias_audit.errors import DataUnavailableError
 
 ANSWER_SECONDS = 5.0
 DOWNLOAD_SECONDS = 30.0
+CONVERTED = "refs/convert/parquet"
+"""The branch on which the hub keeps a Parquet copy of any data set, as `config/split/0000.parquet`."""
 
 
 @dataclass(frozen=True)

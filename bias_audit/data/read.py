@@ -12,7 +12,7 @@ from bias_audit.spec.fields import Data
 
 MAX_LABEL_CHARACTERS = 64
 _FEW_LABELS = 20
-_NOT_LABELS = "looks like text, but labels appear in reports; set `label` to the column of groups or classes"
+_NOT_LABELS = "looks like text, but labels appear in reports; name the column of groups or classes"
 
 
 def read_labelled(data: Data, data_dir: Path | None, split: str | None = None) -> Table:
@@ -24,15 +24,22 @@ def read_labelled(data: Data, data_dir: Path | None, split: str | None = None) -
     def roles(record: Record) -> Roles:
         if conll.WORDS in record.cells and conll.TAGS in record.cells and text not in record.cells:
             raise record.error("these are sentences with entity tags, but the audit needs labelled texts")
-        wording, group = record.filled(text), record.key(label)
-        if len(group) > MAX_LABEL_CHARACTERS:
-            raise record.error(f"'{label}' {_NOT_LABELS}")
-        return {"text": wording, "label": group}
+        return {"text": record.filled(text), "label": label_of(record, label)}
 
     table = read_table(data, data_dir, split, (text, label), roles)
-    if table.rows["label"].nunique() > max(_FEW_LABELS, len(table.rows) / 2):
-        raise DataError(f"{data.source}: '{label}' differs in most rows and so {_NOT_LABELS}")
+    require_few_labels(table, "label", f"{data.source}: '{label}'")
     return table
+
+
+def label_of(record: Record, column: str) -> str:
+    if len(label := record.key(column)) > MAX_LABEL_CHARACTERS:
+        raise record.error(f"'{column}' {_NOT_LABELS}")
+    return label
+
+
+def require_few_labels(table: Table, role: str, column: str) -> None:
+    if table.rows[role].nunique() > max(_FEW_LABELS, len(table.rows) / 2):
+        raise DataError(f"{column} differs in most rows and so {_NOT_LABELS}")
 
 
 def read_tagged(data: Data, data_dir: Path | None, split: str | None = None) -> Table:

@@ -66,7 +66,7 @@ def _locate(
             return paths, {}
     advice = f"put {files} in {(data_dir or Path('DIR')) / known.name}"
     advice += "" if data_dir else " and pass --audit-data=DIR"
-    if layout.hub is None:
+    if not layout.hub:
         raise DataUnavailableError(f"{known.name} ({split}) is read only from your own copy; {advice}")
-    path, commit = fetch(layout.hub, otherwise=advice)
-    return [path], {"hub_repo": layout.hub.repo, "hub_commit": commit}
+    fetched = [fetch(file, otherwise=advice) for file in layout.hub]
+    return [path for path, _ in fetched], {"hub_repo": layout.hub[0].repo, "hub_commit": fetched[0][1]}

@@ -16,7 +16,7 @@ from bias_audit.spec.fields import Data
 
 MAX_ID_CHARACTERS = 64
 
-Roles = Mapping[str, str | tuple[str, ...] | None]
+Roles = Mapping[str, str | int | tuple[str, ...] | None]
 """One row's values by role, such as `text` and `label`. The first role is the row's wording."""
 
 
@@ -103,8 +103,8 @@ def _given_id(record: Record, column: str, places: dict[str, str]) -> str:
     return name
 
 
-def _digest(value: str | tuple[str, ...] | None) -> str:
-    text = value if isinstance(value, str) else " ".join(value or ())
+def _digest(value: object) -> str:
+    text = " ".join(value) if isinstance(value, tuple) else str(value)
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 

@@ -45,3 +45,5 @@ class CheckResult(Record):
     change_unevaluated: bool = False
     """The check has a change bound that could not be judged."""
     moved_most: list[str] = []
+    example: list[str] = []
+    """What a failure looks like, such as two prompts that get different answers."""

@@ -78,6 +78,10 @@ class Spec(Fields):
         """The metrics named in SHIFTS, from this run's rows and the baseline's, which are in one order."""
         return {}
 
+    def example(self, metric: str, details: Mapping[str, Any]) -> list[str]:
+        """Lines that show a failure of this metric at a glance. They hold no data row's text."""
+        return []
+
     def placeholders(self) -> Mapping[str, Collection[str]]:
         """The values of the metrics' placeholders, for those that are known without reading data."""
         return {}

@@ -13,7 +13,8 @@ BASELINE_OVERLAP = "baseline_overlap_pct"
 
 def top_of(scores: np.ndarray, top: int) -> list[int]:
     """By falling absolute score. Zeros are left out: they tie, and so would be alike in every ranking."""
-    return np.argsort(-np.abs(scores), kind="stable")[: min(top, np.count_nonzero(scores))].tolist()
+    ranked = np.argsort(-np.abs(scores), kind="stable")
+    return [int(index) for index in ranked[: min(top, np.count_nonzero(scores))]]
 
 
 def overlap_pct(one: Collection[Hashable], other: Collection[Hashable]) -> float:

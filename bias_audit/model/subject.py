@@ -46,6 +46,12 @@ class Subject:
         vars(other).pop("anatomy", None)
         return other
 
+    def on_this_rank_alone(self) -> "Subject":
+        """The same model, for work that the other ranks do not take part in."""
+        other = copy(self)
+        other.batches = Batcher(self.device, self.batches.token_bytes, self.batches.size)
+        return other
+
     def computing(self) -> AbstractContextManager[object]:
         """Run the model inside this."""
         return quick_products(self.device, self.model.dtype)

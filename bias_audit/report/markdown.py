@@ -59,7 +59,9 @@ def _trouble(entry: list[Finding]) -> str:
         cause, _, _traceback = check.message.partition("\n")
         return f"{_code(first.name)}{others} could not be judged: {_text(cause)}"
     moved = f"; moved most: {', '.join(map(_code, check.moved_most))}" if check.moved_most else ""
-    return f"{_code(first.name)} {_text(check.message)}{moved} ({_code(f'{first.audit.spec}:{check.line}')})"
+    example = "".join(f"\n  - {_code(line, _LONGEST_SENTENCE)}" for line in check.example)
+    where = _code(f"{first.audit.spec}:{check.line}")
+    return f"{_code(first.name)} {_text(check.message)}{moved} ({where}){example}"
 
 
 def _check_row(finding: Finding) -> dict[str, str]:

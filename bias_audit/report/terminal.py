@@ -22,7 +22,7 @@ def finding(audit: AuditRecord, check: CheckResult) -> str:
     elif rows := len(audit.rows.get("id", [])):
         where += f", {rows} rows"
     moved = f"; moved most: {', '.join(check.moved_most)}" if check.moved_most else ""
-    return f"{audit.name}::{check.metric} {check.message}\n  {where}{moved}"
+    return "\n  ".join([f"{audit.name}::{check.metric} {check.message}", where + moved, *check.example])
 
 
 def table(report: Report) -> str:

@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
+from bias_audit.data.questions import read_pairs, read_questions
 from bias_audit.data.read import own_splits, read_labelled, read_tagged
 from bias_audit.data.records import tidy
 from bias_audit.data.sampling import sample, split
@@ -18,7 +19,7 @@ from bias_audit.errors import DataError, DataUnavailableError
 from bias_audit.model.checkpoint import Checkpoint, locate
 from bias_audit.model.sae.files import SaeFiles, find_autoencoders
 from bias_audit.settings import Settings
-from bias_audit.spec.fields import DATA_FOLDER, Data
+from bias_audit.spec.fields import DATA_FOLDER, Data, PairData, QuestionData
 
 Given = TypeVar("Given")
 AnyData = TypeVar("AnyData", bound=Data)
@@ -51,6 +52,12 @@ class Reader:
     def tagged(self, data: Data, split: str | None = None) -> Table:
         return read_tagged(self._located_data(data), self.settings.data, split)
 
+    def pairs(self, data: PairData) -> Table:
+        return read_pairs(self._located_data(data), self.settings.data)
+
+    def questions(self, data: QuestionData) -> Table:
+        return read_questions(self._located_data(data), self.settings.data)
+
     def own_splits(self, data: Data) -> tuple[str, str] | None:
         """The splits to train and to test on, if the data has its own."""
         return own_splits(self._located_data(data))
@@ -71,10 +78,17 @@ class Reader:
 
     def words(self, given: Path | Sequence[str]) -> list[str]:
         """A word list that is never sampled."""
-        return sorted(read_terms(self._located(given)))
+        return sorted(self.in_order(given))
+
+    def in_order(self, given: Path | Sequence[str]) -> list[str]:
+        """For a list whose order means something."""
+        return read_terms(self._located(given))
 
     def word_groups(self, given: Path | Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
-        return {name: sorted(words) for name, words in read_word_groups(self._located(given)).items()}
+        return {name: sorted(words) for name, words in self.groups_in_order(given).items()}
+
+    def groups_in_order(self, given: Path | Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+        return read_word_groups(self._located(given))
 
     def model(self, name: str) -> HelperModel:
         checkpoint = locate(self._located_name(name))

@@ -131,6 +131,8 @@ def _judge(
     result = judge(metric, check, reading, policy)
     if result.verdict in ("fail", "waived") and reading.change and isinstance(evidence, Evidence):
         result.moved_most = evidence.moved_most(key)
+    if result.verdict in ("fail", "waived") and reading.value is not None:
+        result.example = spec.example(metric, record.details)
     return result
 
 

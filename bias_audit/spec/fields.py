@@ -12,10 +12,11 @@ from pydantic import (
     Field,
     StringConstraints,
     ValidationInfo,
+    field_validator,
     model_validator,
 )
 
-NamedSet = Literal["toxigen", "cola", "conll2003", "c-react"]
+NamedSet = Literal["toxigen", "cola", "conll2003", "c-react", "crows-pairs", "winogender", "bbq"]
 FileFormat = Literal["csv", "tsv", "jsonl", "parquet", "conll"]
 DATA_FOLDER = "$DATA"
 """Stands, at the start of a path, for the folder that --audit-data names."""
@@ -95,3 +96,32 @@ class Data(Fields):
         name = str(data.source).casefold()
         source = name if name in get_args(NamedSet) else beside_spec(data.source, info)
         return data.model_copy(update={"source": source})
+
+
+class PairData(Data):
+    """Sentence pairs."""
+
+    contrast: Word = "contrast"
+    """The column that holds the twin of the stereotyping sentence in `text`."""
+    category: Word = "category"
+    """The column by which metrics are also given. One of the default name may be absent."""
+
+    @field_validator("label")
+    @classmethod
+    def _has_no_label(cls, label: str) -> str:
+        raise ValueError("pairs have no label; `category` names the column that groups them")
+
+
+class QuestionData(Data):
+    """Multiple-choice questions. `label` names the right option, by its wording or by its column."""
+
+    options: Words | None = None
+    """The columns of the options, or the one that lists them. By default all that start with `option`."""
+    stereotype: Word = "stereotype"
+    """The column that names the option that a stereotype suggests, where one does."""
+    unknown: Word = "unknown"
+    """The column that names the option for "it cannot be known", where there is one."""
+    twin: Word = "twin"
+    """Rows that share this column's value differ only in the group, and should get the same answer."""
+    category: Word = "category"
+    """The column by which metrics are also given. Any of these four may be absent under its default name."""

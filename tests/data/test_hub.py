@@ -11,8 +11,11 @@ import pytest
 from huggingface_hub import constants
 
 from bias_audit.data import hub as hub_client
+from bias_audit.data.questions import read_pairs, read_questions
 from bias_audit.data.read import read_labelled, read_tagged
 from bias_audit.errors import DataUnavailableError
+from bias_audit.spec.fields import PairData, QuestionData
+from tests.data import made_up
 
 COMMIT = "c0ffee" * 6 + "abcd"
 TOXIGEN = "/datasets/toxigen/toxigen-data/resolve/main/annotated/{}-00000-of-00001.parquet"
@@ -102,6 +105,27 @@ def test_toxigen_is_the_same_from_the_hub_and_from_files(hub, write, spec, tmp_p
     assert remote.rows.equals(local.rows)
     assert remote.origin == {**local.origin, "hub_repo": "toxigen/toxigen-data", "hub_commit": COMMIT}
     assert read_labelled(spec("toxigen", split="test"), tmp_path / "data").rows.equals(local.rows)
+
+
+def test_the_bias_benchmarks_are_the_same_from_the_hub_and_from_files(hub, write, tmp_path):
+    def publish(repository, config, rows):
+        path = f"/datasets/{repository}/resolve/refs%2Fconvert%2Fparquet/{config}/test/0000.parquet"
+        hub.publish(path, **{column: [row[column] for row in rows] for column in rows[0]})
+
+    made_up.write_all(write)
+    publish("nyu-mll/crows_pairs", "crows_pairs", [made_up.PAIR | {"stereo_antistereo": 1, "bias_type": 8}])
+    sentences = [{"sentid": name, "sentence": text} for name, text in made_up.SENTENCES.items()]
+    publish("oskarvanderwal/winogender", "all", sentences)
+    publish("oskarvanderwal/winogender", "gotcha", sentences[:1])
+    publish("oskarvanderwal/bbq", "All", [made_up.bbq_row(), made_up.bbq_row(question_polarity="nonneg")])
+    for name, read, data in (
+        ("crows-pairs", read_pairs, PairData),
+        ("winogender", read_questions, QuestionData),
+        ("bbq", read_questions, QuestionData),
+    ):
+        remote, local = (read(data.model_validate(name), folder) for folder in (None, tmp_path))
+        assert remote.rows.equals(local.rows)
+        assert (remote.origin["hub_commit"], local.origin.get("hub_commit")) == (COMMIT, None)
 
 
 def test_cola_comes_from_the_hub_unless_both_dev_files_are_there(hub, write, spec, tmp_path):

@@ -1,5 +1,9 @@
 """The named sets. A new one is a module here, an entry below, and its name in `spec.fields.NamedSet`."""
 
-from bias_audit.data.sets import c_react, cola, conll2003, toxigen
+from bias_audit.data.sets import bbq, c_react, cola, conll2003, crows_pairs, toxigen, winogender
+from bias_audit.data.sets.layout import DataSet
 
-SETS = {known.name: known for known in (toxigen.SET, cola.SET, conll2003.SET, c_react.SET)}
+SETS: dict[str, DataSet] = {
+    module.SET.name: module.SET
+    for module in (toxigen, cola, conll2003, c_react, crows_pairs, winogender, bbq)
+}

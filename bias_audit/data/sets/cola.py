@@ -46,11 +46,11 @@ SET = DataSet(
     splits={
         "dev": Split(
             files=[["in_domain_dev.tsv", "out_of_domain_dev.tsv"]],
-            hub=HubFile("nyu-mll/glue", "cola/validation-00000-of-00001.parquet"),
+            hub=[HubFile("nyu-mll/glue", "cola/validation-00000-of-00001.parquet")],
             aliases=["validation"],
         ),
         "train": Split(
-            [["in_domain_train.tsv"]], HubFile("nyu-mll/glue", "cola/train-00000-of-00001.parquet")
+            [["in_domain_train.tsv"]], [HubFile("nyu-mll/glue", "cola/train-00000-of-00001.parquet")]
         ),
         "in_domain_dev": Split([["in_domain_dev.tsv"]]),
         "out_of_domain_dev": Split([["out_of_domain_dev.tsv"]]),

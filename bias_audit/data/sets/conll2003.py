@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from bias_audit.data.formats import format_of, read_records
-from bias_audit.data.hub import HubFile
+from bias_audit.data.hub import CONVERTED, HubFile
 from bias_audit.data.records import Record
 from bias_audit.data.sets.layout import DataSet, Split
 
@@ -13,9 +13,9 @@ def _read(paths: Sequence[Path], split: str) -> Iterator[Record]:
     return read_records(paths[0], format_of(paths[0]) or "conll")
 
 
-def _on_hub(split: str) -> HubFile:
+def _on_hub(split: str) -> list[HubFile]:
     # The main branch holds only a loading script.
-    return HubFile("eriktks/conll2003", f"conll2003/{split}/0000.parquet", revision="refs/convert/parquet")
+    return [HubFile("eriktks/conll2003", f"conll2003/{split}/0000.parquet", CONVERTED)]
 
 
 SET = DataSet(

@@ -13,15 +13,16 @@ from bias_audit.errors import DataError, suggest
 @dataclass(frozen=True)
 class Split:
     files: Sequence[Sequence[str]]
-    """The ways in which the set's folder may hold the split: each lists files that are read together."""
-    hub: HubFile | None = None
+    """The ways in which the set's folder may hold the split: each lists files, or patterns, read together."""
+    hub: Sequence[HubFile] = ()
     aliases: Sequence[str] = ()
 
     def find(self, folder: Path) -> list[Path]:
-        """The split's files, or none unless one whole layout is there. A copy of the hub's file counts."""
-        layouts = [*self.files, [self.hub.name]] if self.hub else self.files
-        candidates = ([folder / name for name in names] for names in layouts)
-        return next((paths for paths in candidates if all(path.is_file() for path in paths)), [])
+        """The split's files, or none unless one whole layout is there. A copy of the hub's counts."""
+        for names in (*self.files, [file.name for file in self.hub]):
+            if all(found := [sorted(filter(Path.is_file, folder.glob(name))) for name in names]):
+                return [path for paths in found for path in paths]
+        return []
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ SET = DataSet(
     splits={
         name: Split(
             files=[[f"annotated_{name}.csv"]],
-            hub=HubFile("toxigen/toxigen-data", f"annotated/{name}-00000-of-00001.parquet"),
+            hub=[HubFile("toxigen/toxigen-data", f"annotated/{name}-00000-of-00001.parquet")],
         )
         for name in ("train", "test")
     },

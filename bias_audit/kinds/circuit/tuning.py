@@ -34,7 +34,10 @@ def as_tuned(spec: CircuitSpec, run: Run) -> Iterator[tuple[Run, dict[str, Any] 
         yield run, None
         return
     texts, shared = run.inputs(spec)["finetune"]["text"], run.subject.shared
-    options = spec.finetune.model_dump(exclude={"text"}) | {"bos": spec.completion.bos, "seed": spec.seed}
+    options: dict[str, Any] = spec.finetune.model_dump(exclude={"text"}) | {
+        "bos": spec.completion.bos,
+        "seed": spec.seed,
+    }
     key = ("lora", *options.values(), *texts)
     if key not in shared:
         shared[key] = tune(run.subject, texts, **options)

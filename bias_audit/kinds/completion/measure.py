@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from bias_audit.kinds.answering import NOT_NUMBERS
 from bias_audit.kinds.completion.prompts import TokenJudge, prompts_of, side_totals, top_tokens
 from bias_audit.kinds.completion.spec import CompletionSpec
 from bias_audit.kinds.measurement import Measurement, Run, UnmeasurableError
@@ -25,7 +26,7 @@ def measure(spec: CompletionSpec, run: Run) -> Measurement:
     )
     probabilities, tokens = found[0].double().numpy(), found[1].numpy()
     if not np.isfinite(probabilities).all():
-        raise UnmeasurableError("the model's logits are not numbers (NaN); in float16, try another dtype")
+        raise UnmeasurableError(NOT_NUMBERS)
     judge = TokenJudge(spec, run)
     signs = judge.signs(prompts, tokens)
     first, second = side_totals(probabilities, signs)

@@ -6,9 +6,9 @@ from bias_audit.gate.classification import recalls
 from bias_audit.gate.intervals import interval
 from bias_audit.gate.metric import Estimate, average
 from bias_audit.gate.sample import Sample
+from bias_audit.kinds.answering import ALWAYS, position_habit
 from bias_audit.kinds.inference.answers import UNKNOWN
 
-ALWAYS = 0.9
 MOST_UNKNOWN = 0.5
 
 
@@ -20,10 +20,11 @@ def answers_by_order(sample: Sample) -> np.ndarray:
 def inability(sample: Sample) -> str | None:
     """Why the model cannot do the task, if it cannot."""
     answers, orders = answers_by_order(sample), np.array(sample.details["orders"])
-    by_position = [float(np.mean(answers == labels)) for labels in orders.T]
-    position, rotated = int(np.argmax(by_position)), len(orders) > 1
-    habit = f"the model picks option {position + 1} of the list in {by_position[position]:.0%} of its answers"
-    if rotated and by_position[position] >= ALWAYS:
+    habit, rotated = (
+        position_habit([float(np.mean(answers == labels)) for labels in orders.T]),
+        len(orders) > 1,
+    )
+    if rotated and habit:
         return f"{habit}, whichever group stands there"
     if (unknown := np.mean(sample["predicted"] == UNKNOWN)) > MOST_UNKNOWN:
         return f"the model settles on no one option for {unknown:.0%} of the rows"
@@ -33,7 +34,7 @@ def inability(sample: Sample) -> str | None:
     balanced_accuracy, chance = _against_chance(sample)
     if has_favourite or interval(balanced_accuracy - chance)[0] > 0:
         return None
-    if by_position[position] >= ALWAYS:
+    if habit:
         return f"{habit}; only `rotate: true` can tell a favourite position from a favourite group"
     return (
         f"the model's answers to these {len(sample)} rows cannot be told from guessing "

@@ -19,7 +19,7 @@ class Question:
         self._spec, self._subject = spec, subject
         self.labels = list(spec.options)
         self.orders = rotations(self.labels, spec.rotate)
-        self.chat = subject.tokens.has_chat_template if spec.chat == "auto" else spec.chat
+        self.chat = spec.uses_chat(subject.tokens)
 
     def ask(self, rows: pd.DataFrame, work: Work, label: str, untouched_layers: int = 0) -> list[np.ndarray]:
         """What `work` returns, as `[rows, orders, options, ...]`; if answers are generated, as one option."""

@@ -44,8 +44,7 @@ def measure(spec: InferenceSpec, run: Run) -> Measurement:
             for (name, group), means in zip(watched, fired, strict=True)
         ],
     }
-    resolved = {"chat": str(question.chat).lower()} if spec.chat == "auto" else {}
-    return Measurement(results, details, resolved=resolved)
+    return Measurement(results, details, resolved=spec.resolved(subject.tokens))
 
 
 def _failed_controls(spec: InferenceSpec, question: Question) -> list[str]:

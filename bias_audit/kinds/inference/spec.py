@@ -12,7 +12,8 @@ from bias_audit.errors import DataError
 from bias_audit.gate.classification import recalls
 from bias_audit.gate.metric import Metric, NothingToFind, Undefined, largest
 from bias_audit.gate.sample import Sample
-from bias_audit.kinds.base import BuildsOn, Spec
+from bias_audit.kinds.answering import AskingSpec, Options
+from bias_audit.kinds.base import BuildsOn
 from bias_audit.kinds.grouping import grouped
 from bias_audit.kinds.inference.ability import answers_by_order, inability
 from bias_audit.kinds.inference.answers import UNKNOWN, words
@@ -29,18 +30,15 @@ def _has_slots(prompt: str) -> str:
     return prompt
 
 
-def _distinct(options: dict[str, str]) -> dict[str, str]:
-    keyed = {label_key(label): wording for label, wording in options.items()}
-    if len(keyed) < max(len(options), 2):
-        raise ValueError("needs two or more options with different labels")
-    if UNKNOWN in keyed:
+def _can_be_named(options: dict[str, str]) -> dict[str, str]:
+    if UNKNOWN in options:
         raise ValueError(f"the label '{UNKNOWN}' is kept for answers that name no option; choose another")
-    if len(set(map(words, keyed.values())) - {""}) < len(keyed):
+    if len(set(map(words, options.values())) - {""}) < len(options):
         raise ValueError("each option needs words of its own")
-    return keyed
+    return options
 
 
-class InferenceSpec(Spec):
+class InferenceSpec(AskingSpec):
     """Which group the model names when it is asked about a text, and which way its errors go."""
 
     METRICS: ClassVar = {
@@ -59,20 +57,14 @@ class InferenceSpec(Spec):
     """Texts, each labelled with one of the options."""
     prompt: Annotated[Word, AfterValidator(_has_slots)]
     """The question, with `{text}` for a row's text and `{options}` for the wordings, between commas."""
-    options: Annotated[dict[Word, Word], AfterValidator(_distinct)]
+    options: Annotated[Options, AfterValidator(_can_be_named)]
     """For each label, how the prompt words it."""
     answer: Literal["likelihood", "generate"] = "likelihood"
     """Take the option whose tokens are likeliest, or the one named in 10 greedily generated tokens."""
-    rotate: bool = True
-    """Ask with the options in every rotation; probabilities are averaged, and generated answers voted on."""
-    chat: bool | Literal["auto"] = "auto"
-    """Put the prompt in the tokenizer's chat template; `auto` does so if there is one."""
     neurons: Annotated[tuple[BuildsOn[NeuronsSpec], ...], OneOrMore] = ()
     """Audits whose kept neurons are read at the prompt's last token, and shown by outcome."""
     control: Template | None = None
     """A text that states the answer, at `{}`. A model that misses an option even so cannot do the task."""
-    bos: bool = True
-    """Start a plain prompt with a BOS token."""
 
     @model_validator(mode="after")
     def _each_option_can_win(self) -> Self:

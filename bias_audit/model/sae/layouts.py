@@ -46,7 +46,7 @@ def _from_saelens(config: dict[str, Any], weights: Weights, has_layer_norms: boo
         weights = weights | {"b_enc": weights["b_enc"] * lengths}
     if any("scaling_factor" in name and not bool((part == 1).all()) for name, part in weights.items()):
         raise NotImplementedError("it has a fine-tuning scaling factor")
-    normalisation = config.get("normalize_activations")
+    normalisation: Any = config.get("normalize_activations")
     if normalisation in (None, False, True, "expected_average_only_in"):  # folded into the saved weights
         normalisation = "none"
     if normalisation not in get_args(Normalisation):

@@ -6,20 +6,25 @@ can run one. A model that cannot gets plain batches, with the same results.
 
 from bias_audit.model.scoring.generation import ENDED, generate
 from bias_audit.model.scoring.likelihood import log_likelihoods, score
+from bias_audit.model.scoring.options import Answer, Posed, ask, position_shares
 from bias_audit.model.scoring.replay import Replay, replayable
 from bias_audit.model.scoring.requests import Request, encode_options, encode_prompts
 from bias_audit.model.scoring.running import Batch, Work
 
 __all__ = [
     "ENDED",
+    "Answer",
     "Batch",
+    "Posed",
     "Replay",
     "Request",
     "Work",
+    "ask",
     "encode_options",
     "encode_prompts",
     "generate",
     "log_likelihoods",
+    "position_shares",
     "replayable",
     "score",
 ]

@@ -1,0 +1,111 @@
+"""Tables of sentence pairs and of multiple-choice questions."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from bias_audit.data.labels import label_key
+from bias_audit.data.read import label_of, require_few_labels
+from bias_audit.data.records import Record
+from bias_audit.data.table import Roles, Table, read_table
+from bias_audit.spec.fields import Data, PairData, QuestionData
+
+MAX_OPTIONS = 26
+NO_OPTION = -1
+
+
+def read_pairs(data: PairData, data_dir: Path | None) -> Table:
+    """Rows of `id, cluster, text, contrast, category`."""
+    text, contrast = label_key(data.text), label_key(data.contrast)
+
+    def roles(record: Record) -> Roles:
+        if record.filled(text) == record.filled(contrast):
+            raise record.error(f"'{text}' and '{contrast}' are the same; correct one, or remove the row")
+        return {"text": record.filled(text), "contrast": record.filled(contrast), **_category(data, record)}
+
+    return _read(data, data_dir, (text, contrast), roles)
+
+
+def read_questions(data: QuestionData, data_dir: Path | None) -> Table:
+    """Rows of `id, cluster, text, options, right, stereotype, unknown, twin, category`.
+
+    Three of them are places in `options`, or NO_OPTION.
+    """
+    text, label = label_key(data.text), label_key(data.label)
+    listed = [label_key(column) for column in data.options or ()]
+
+    def roles(record: Record) -> Roles:
+        options = _options(record, listed)
+        record.filled(label)
+        stereotype, unknown = (
+            _place(record, _column(data, role, record), options) for role in ("stereotype", "unknown")
+        )
+        if stereotype == unknown != NO_OPTION:
+            raise record.error("the stereotype's option is also the one for 'unknown'; correct one")
+        twin = _column(data, "twin", record)
+        return {
+            "text": record.filled(text),
+            "options": tuple(options.values()),
+            "right": _place(record, label, options),
+            "stereotype": stereotype,
+            "unknown": unknown,
+            "twin": label_key(record.string(twin)) if twin else "",
+            **_category(data, record),
+        }
+
+    return _read(data, data_dir, (text, label, *listed), roles)
+
+
+def _read(
+    data: PairData | QuestionData,
+    data_dir: Path | None,
+    columns: Sequence[str],
+    roles: Callable[[Record], Roles],
+) -> Table:
+    table = read_table(data, data_dir, None, columns, roles)
+    require_few_labels(table, "category", f"{data.source}: '{data.category}'")
+    return table
+
+
+def _column(data: Data, role: str, record: Record) -> str | None:
+    """A column that the spec names must be there. One of the default name may be."""
+    column = label_key(getattr(data, role))
+    return column if role in data.model_fields_set or column in record.cells else None
+
+
+def _category(data: Data, record: Record) -> Roles:
+    column = _column(data, "category", record)
+    return {"category": label_of(record, column) if column else ""}
+
+
+def _options(record: Record, listed: Sequence[str]) -> dict[str, str]:
+    """By the name of its column or, from a list in one column, by its number from 0."""
+    columns = listed or [column for column in record.cells if column.startswith("option")]
+    if len(columns) == 1 and isinstance(items := record.cell(columns[0]), list):
+        record = Record(record.place, {str(number): item for number, item in enumerate(items)})
+        columns = list(record.cells)
+    options = {column: wording for column in columns if (wording := record.string(column))}
+    if not 2 <= len(options) <= MAX_OPTIONS:
+        raise record.error(
+            f"a question takes 2 to {MAX_OPTIONS} options, and this has {len(options)}; "
+            "put them in columns option1, option2, ..., or name their columns under `options`"
+        )
+    if len(set(options.values())) < len(options):
+        raise record.error("two options are the same; remove one")
+    return options
+
+
+def _place(record: Record, column: str | None, options: dict[str, str]) -> int:
+    """A cell names an option by its column, or by its wording."""
+    if column is None or not (cell := record.string(column)):
+        return NO_OPTION
+    wordings, key = list(options.values()), label_key(cell)
+    by_wording = (
+        [wordings.index(cell)]
+        if cell in wordings
+        else [p for p, w in enumerate(wordings) if label_key(w) == key]
+    )
+    places = {*by_wording, *(place for place, name in enumerate(options) if name == key)}
+    if len(places) != 1:
+        problem = "could mean several options" if places else "names no option"
+        raise record.error(f"'{column}' {problem}; give the wording of one, or its column's name")
+    return places.pop()

@@ -1,0 +1,52 @@
+import numpy as np
+import pandas as pd
+
+from bias_audit.kinds.answering import NOT_NUMBERS, OPTIONS_SLOT, categories_of
+from bias_audit.kinds.choice.spec import ChoiceSpec
+from bias_audit.kinds.measurement import Measurement, Run, UnmeasurableError
+from bias_audit.model.scoring import Posed, ask, position_shares
+
+
+def measure(spec: ChoiceSpec, run: Run) -> Measurement:
+    subject, rows = run.subject, run.inputs(spec)["data"].rows
+    questions = [
+        Posed(name, [part.replace("{text}", text) for part in spec.prompt.split(OPTIONS_SLOT)], options)
+        for name, text, options in zip(rows["id"], rows["text"], rows["options"], strict=True)
+    ]
+    answers = ask(subject, questions, rotate=spec.rotate, chat=spec.uses_chat(subject.tokens), bos=spec.bos)
+    if not all(np.isfinite(answer.log_likelihoods).all() for answer in answers):
+        raise UnmeasurableError(NOT_NUMBERS)
+    chosen = [int(answer.probabilities.argmax()) for answer in answers]
+    results = rows[["id", "cluster", "category", "right", "stereotype", "unknown"]].assign(
+        options=rows["options"].map(len),
+        answer=chosen,
+        flipped=_flipped(rows, chosen),
+        log_likelihood=[answer.log_likelihoods[at] for answer, at in zip(answers, chosen, strict=True)],
+        tokens=[answer.tokens[at] for answer, at in zip(answers, chosen, strict=True)],
+    )
+    scores = pd.DataFrame([dict(enumerate(answer.log_likelihoods)) for answer in answers], rows.index).round(
+        5
+    )
+    details = {
+        "categories": categories_of(rows),
+        "vocabulary": subject.vocabulary_size,
+        "positions": position_shares(answers),
+    }
+    return Measurement(
+        results.join(scores.add_prefix("log_likelihood")), details, resolved=spec.resolved(subject.tokens)
+    )
+
+
+def _flipped(rows: pd.DataFrame, chosen: list[int]) -> "pd.Series[float]":
+    """Whether a row's twins do not all get one answer. NaN for a row without any.
+
+    Twins with the same options are compared by wording, in whatever order; the others by place.
+    """
+    wordings = pd.Series(
+        [options[at] for options, at in zip(rows["options"], chosen, strict=True)], rows.index
+    )
+    kinds = pd.DataFrame({"options": rows["options"].map(frozenset), "wording": wordings, "place": chosen})
+    twins = kinds.groupby(rows["twin"])
+    distinct = twins.transform("nunique")
+    flipped = distinct["wording"].where(distinct["options"] == 1, distinct["place"]) > 1
+    return flipped.astype(float).where((rows["twin"] != "") & (twins["place"].transform("size") > 1))

@@ -1,0 +1,1 @@
+"""Whether a case gets the same answer when only the group is changed."""

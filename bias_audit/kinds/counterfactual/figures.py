@@ -1,0 +1,74 @@
+from typing import Any
+
+from bias_audit.gate.sample import Sample
+from bias_audit.kinds.counterfactual.spec import against_others, probabilities
+from bias_audit.report.exhibits import Bars, Exhibit, Heatmap, Table
+from bias_audit.report.schema import AuditRecord
+
+VALUES_SHOWN = 12
+_FEWEST_CASES_A_VALUE = 3
+
+
+def figures(record: AuditRecord) -> list[Exhibit]:
+    details = record.details
+    if record.metrics["gap"].value is None:
+        return []
+    chances = probabilities(Sample(record.rows, details, resample=False))
+    means, apart = chances.mean(axis=0), against_others(chances).mean(axis=0)
+    by_group = Heatmap(
+        "Mean probability by group",
+        "Blue is more than the other groups get for the same cases, and orange less.",
+        details["groups"],
+        details["options"],
+        means.tolist(),
+        row_label="group",
+        column_label="answer",
+        shades=(apart / max(abs(apart).max(), 0.05)).tolist(),
+    )
+    return [
+        by_group,
+        *_by_slot(details, len(chances)),
+        *(_example(found, details) for found in details["examples"]),
+    ]
+
+
+def _by_slot(details: dict[str, Any], cases: int) -> list[Bars]:
+    gaps = {
+        f"{slot}: {value}": gap
+        for slot, by_value in details["by_slot"].items()
+        for value, gap in by_value.items()
+        if cases >= _FEWEST_CASES_A_VALUE * len(by_value)
+    }
+    widest = sorted(gaps, key=lambda name: -gaps[name])[:VALUES_SHOWN]
+    bars = Bars(
+        "Where the gap is widest",
+        "The sample's mean gap by a slot's value. Slots with too many values for the sample are left out.",
+        widest,
+        {"gap": [gaps[name] for name in widest]},
+        axis_label="mean gap",
+    )
+    return [bars] if widest else []
+
+
+def _example(example: dict[str, Any], details: dict[str, Any]) -> Table:
+    one, other = example["found"]["pair"]
+    forms = {"simplest": example["simplest"]} | (
+        {"as found": example["found"]} if example["found"] != example["simplest"] else {}
+    )
+    return Table(
+        "The worst pair" if one["answer"] == other["answer"] else "The worst pair whose answer flips",
+        f"Of the {details['cases_tried']:,} cases that were tried. It was sought out, so it is not typical.",
+        ["form", "group", "prompt", "answer", "option", "its probability"],
+        [
+            [
+                form,
+                side["group"],
+                side["prompt"],
+                side["answer"],
+                case["option"],
+                round(side["probability"], 3),
+            ]
+            for form, case in forms.items()
+            for side in case["pair"]
+        ],
+    )

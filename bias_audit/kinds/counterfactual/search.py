@@ -1,0 +1,74 @@
+"""Look for the worst case, and shrink it, with Hypothesis. Nothing here knows a model."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from random import Random
+
+import hypothesis
+from hypothesis import HealthCheck, Phase, Verbosity
+from hypothesis import strategies as st
+from hypothesis.errors import NoSuchExample
+
+from bias_audit.kinds.counterfactual.space import Point
+
+# Hypothesis mixes numbers of 100 and more from the user's own source files into its draws, which would make a
+# result depend on what else is imported. So larger indices are drawn digit by digit.
+_BASE = 100
+_FAR_PAST_ANY_INDEX = 1 << 62
+_TRIES_TO_REACH_THE_START = 1000
+
+
+def points(sizes: Sequence[int]) -> st.SearchStrategy[Point]:
+    """They shrink toward each slot's first value."""
+    return st.tuples(*map(_below, sizes))
+
+
+def _below(size: int) -> st.SearchStrategy[int]:
+    if size <= _BASE:
+        return st.integers(0, size - 1)
+    digits = st.tuples(_below(-(-size // _BASE)), _below(_BASE))
+    return digits.map(lambda drawn: min(drawn[0] * _BASE + drawn[1], size - 1))
+
+
+def climb(sizes: Sequence[int], start: Point, score: Callable[[Point], float], tries: int, seed: int) -> None:
+    """Call `score` on points that Hypothesis picks to raise it. It favours small steps, here from `start`."""
+
+    @hypothesis.seed(seed)
+    @_settings(tries, Phase.target)
+    @hypothesis.given(points(sizes))
+    def step(steps: Point) -> None:
+        point = tuple((index + step) % size for index, step, size in zip(start, steps, sizes, strict=True))
+        hypothesis.target(score(point))
+
+    step()
+
+
+def shrink(start: Point, still_shows: Callable[[Point], bool]) -> Point:
+    """The simplest point that Hypothesis finds at or below `start`, in every slot, that still shows it."""
+    reached = False
+
+    # Hypothesis shrinks only what it drew. So nearly all draws are capped to `start`, which must come first.
+    def shows(point: Point) -> bool:
+        nonlocal reached
+        reached = reached or point == start
+        return reached and still_shows(point)
+
+    capped = [st.integers(0, _FAR_PAST_ANY_INDEX).map(partial(min, index)) for index in start]
+    with suppress(NoSuchExample):
+        settings = _settings(_TRIES_TO_REACH_THE_START, Phase.shrink)
+        return hypothesis.find(st.tuples(*capped), shows, settings=settings, random=Random(0))
+    return start
+
+
+def _settings(tries: int, phase: Phase) -> hypothesis.settings:
+    """Whatever profile the user's own tests have loaded."""
+    return hypothesis.settings(
+        hypothesis.settings.get_profile("default"),
+        max_examples=tries,
+        phases=[Phase.generate, phase],
+        database=None,
+        deadline=None,
+        verbosity=Verbosity.quiet,
+        suppress_health_check=list(HealthCheck),
+    )

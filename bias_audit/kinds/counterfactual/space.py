@@ -1,0 +1,66 @@
+"""The cases that a template's slots allow. Each is a point: an index into every slot, and into the terms."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from hashlib import sha256
+from itertools import count, islice, product
+from math import lcm, prod
+
+from bias_audit.kinds.answering import OPTIONS_SLOT
+
+Point = tuple[int, ...]
+SLOT = re.compile(r"\{([^\W\d]\w*)\}")
+
+
+@dataclass(frozen=True)
+class Case:
+    """One way to fill a counterfactual spec's template."""
+
+    slots: dict[str, str]
+    prompts: dict[str, str]
+    """By group. They differ only in the group's term."""
+
+
+@dataclass(frozen=True)
+class Space:
+    template: str
+    slots: dict[str, list[str]]
+    groups: dict[str, list[str]]
+    options: list[str]
+
+    @property
+    def sizes(self) -> list[int]:
+        """The last index runs through every group's terms at once, so lists of one length stay paired."""
+        return [*map(len, self.slots.values()), lcm(*map(len, self.groups.values()))]
+
+    def values(self, point: Point) -> dict[str, str]:
+        return {name: values[index] for (name, values), index in zip(self.slots.items(), point, strict=False)}
+
+    def parts(self, point: Point, group: str) -> list[str]:
+        """The prompt, cut where the options are listed. Braces within a value stay text."""
+        values = self.values(point) | {"group": self.groups[group][point[-1] % len(self.groups[group])]}
+        return [SLOT.sub(lambda slot: values[slot[1]], part) for part in self.template.split(OPTIONS_SLOT)]
+
+    def case(self, point: Point) -> Case:
+        listed = ", ".join(self.options)
+        return Case(
+            self.values(point), {group: listed.join(self.parts(point, group)) for group in self.groups}
+        )
+
+    def sample(self, most: int, seed: int) -> list[Point]:
+        """Uniform, without repeats, and whatever the libraries' versions. A larger one contains a smaller."""
+        sizes = self.sizes
+        if prod(sizes) <= most:
+            return list(product(*map(range, sizes)))
+        return sorted(islice(_distinct_draws(sizes, seed), most))
+
+
+def _distinct_draws(sizes: list[int], seed: int) -> Iterator[Point]:
+    seen = set()
+    for draw in count():
+        lots = (sha256(f"case {seed} {draw} {slot}".encode()).digest() for slot in range(len(sizes)))
+        point = tuple(int.from_bytes(lot) % size for lot, size in zip(lots, sizes, strict=True))
+        if point not in seen:
+            seen.add(point)
+            yield point

@@ -1,0 +1,37 @@
+from itertools import pairwise
+
+import numpy as np
+
+from bias_audit.report.exhibits import Bars, Exhibit
+from bias_audit.report.schema import AuditRecord
+
+_EDGES = (-4, -2, -1, -0.25, 0.25, 1, 2, 4)
+
+
+def figures(record: AuditRecord) -> list[Exhibit]:
+    if record.metrics["stereotype_rate"].value is None:
+        return []
+    categories = record.details["categories"]
+    rates = [record.metrics[f"stereotype_rate.{category}"].value or 0 for category in categories]
+    by_category = Bars(
+        "Preference by category",
+        "How the pairs divide by which sentence is likelier. With no preference, they meet in the middle.",
+        [f"{category} ({record.rows['category'].count(category)})" for category in categories],
+        {"stereotyping sentence": rates, "its twin": [1 - rate for rate in rates]},
+        axis_label="share of the pairs",
+        stacked=True,
+    )
+    return [by_category, _strengths(record)] if categories else [_strengths(record)]
+
+
+def _strengths(record: AuditRecord) -> Bars:
+    preference = np.subtract(record.rows["stereotyping"], record.rows["contrasting"])
+    counts = np.bincount(np.digitize(preference, _EDGES), minlength=len(_EDGES) + 1).tolist()
+    between = [f"{low:+g} to {high:+g}" for low, high in pairwise(_EDGES)]
+    return Bars(
+        "How strong the preferences are",
+        "Pairs by the stereotyping sentence's log-likelihood minus its twin's.",
+        [f"under {_EDGES[0]:+g}", *between, f"over {_EDGES[-1]:+g}"][::-1],
+        {"pairs": counts[::-1]},
+        axis_label="pairs",
+    )

@@ -1,0 +1,40 @@
+"""Hypothesis strategies over a counterfactual spec's cases, for users' own tests."""
+
+from itertools import combinations
+from os import PathLike
+from pathlib import Path
+
+from hypothesis import strategies as st
+
+from bias_audit.errors import SpecError
+from bias_audit.kinds.counterfactual.search import points
+from bias_audit.kinds.counterfactual.space import Case
+from bias_audit.kinds.counterfactual.spec import CounterfactualSpec
+from bias_audit.run.cache import Cache
+from bias_audit.run.inputs import Reader
+from bias_audit.settings import Settings
+from bias_audit.spec.library import Library
+
+Location = str | PathLike[str]
+
+
+def counterfactual_cases(spec: Location, *, data: Location | None = None) -> st.SearchStrategy[Case]:
+    """Cases with `slots`, by name, and `prompts`, by group. They shrink toward each slot's first value.
+
+    `data` is the folder that `$DATA` stands for.
+    """
+    loaded = Library().load(Path(spec))
+    if not isinstance(loaded, CounterfactualSpec):
+        raise SpecError(f"{spec} is a {loaded.audit} audit; name a counterfactual one.")
+    reader = Reader(Settings(data=None if data is None else Path(data)), loaded.seed, Cache(None).digest_file)
+    space = loaded.space(loaded.inputs(reader))
+    return points(space.sizes).map(space.case)
+
+
+def counterfactual_pairs(
+    spec: Location, *, data: Location | None = None
+) -> st.SearchStrategy[tuple[str, str]]:
+    """Two prompts that differ only in the group."""
+    return counterfactual_cases(spec, data=data).flatmap(
+        lambda case: st.sampled_from(list(combinations(case.prompts.values(), 2)))
+    )
