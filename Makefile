@@ -3,13 +3,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: audit test test-gpu lint reference constraints
+.PHONY: audit test test-oldest test-gpu lint reference constraints
 
 audit: $(VENV)/installed
 	$(BIN)/pytest audits/ --model=$(MODEL) -m "not public" $(ARGS)
 
 test: $(VENV)/installed
 	$(BIN)/pytest $(ARGS)
+
+# The hooks, on the oldest transformers that pyproject.toml allows.
+OLDEST := $(shell sed -n 's/.*"transformers>=\([0-9.]*\).*/\1/p' pyproject.toml)
+test-oldest: $(VENV)/installed
+	$(BIN)/pip install --quiet --upgrade --no-deps --target build/oldest transformers==$(OLDEST)
+	PYTHONPATH=build/oldest $(BIN)/pytest tests/anatomy tests/edges tests/scoring -m "not real_model"
 
 # Downloads nothing.
 test-gpu: $(VENV)/installed

@@ -9,6 +9,7 @@ from bias_audit.kinds.base import Spec
 from bias_audit.plugin.options import OPTIONS
 from bias_audit.spec.checks import Check
 from bias_audit.spec.fields import Data
+from bias_audit.spec.problems import models_in
 
 PAGE = Path(__file__).parent / "reference.md"
 
@@ -55,7 +56,20 @@ def kind_section(kind):
     metrics = [[f"`{name}`", meaning] for name, meaning in spec.METRICS.items()]
     metrics += [[f"`{name}`", f"{meaning} (needs a baseline)"] for name, meaning in spec.SHIFTS.items()]
     summary = f"{spec.__doc__.splitlines()[0]} [More](kinds/{kind}.md)."
-    return [f"## {kind}", summary, keys(spec, Spec.model_fields), table(["Metric", "Meaning"], metrics)]
+    nested = [
+        part
+        for name, field in spec.model_fields.items()
+        for model in models_in(field.annotation)
+        if name not in Spec.model_fields and model is not Data and not issubclass(model, Spec)
+        for part in (f"Under `{name}`:", keys(model, Data.model_fields if issubclass(model, Data) else ()))
+    ]
+    return [
+        f"## {kind}",
+        summary,
+        keys(spec, Spec.model_fields),
+        *nested,
+        table(["Metric", "Meaning"], metrics),
+    ]
 
 
 def reference():

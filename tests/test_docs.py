@@ -101,8 +101,10 @@ def test_python_examples_work(starter, added_kind, pytester, stand_in):
         if not block.startswith("#"):
             exec(MODELS.sub(stand_in, block), {})
     starter.write("audits/tokens.yaml", *blocks(page, "yaml"))
-    result = pytester.runpytest("audits/test_mine.py", "audits/tokens.yaml", f"--model={stand_in}")
-    result.assert_outcomes(passed=3)
+    result = pytester.runpytest(
+        "audits/test_mine.py", "audits/test_twins.py", "audits/tokens.yaml", f"--model={stand_in}"
+    )
+    result.assert_outcomes(passed=5)
     assert open_report(starter.folder / "reports/latest").audit("tokens").metrics["split"].value == 0
 
 

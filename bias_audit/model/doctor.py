@@ -1,6 +1,6 @@
 """What a run on a model would be like, found without its weights."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any, get_args
@@ -17,6 +17,7 @@ from bias_audit.model.checkpoint import Checkpoint, locate, read_config
 from bias_audit.model.loading import explaining, load_config, load_tokenizer
 from bias_audit.model.miniature import miniature, skeleton
 from bias_audit.settings import Settings
+from bias_audit.spec.problems import models_in
 
 _GRANULARITIES = {
     "heads": "edges between single heads and MLPs",
@@ -171,15 +172,10 @@ def _support(kind: type[Spec], levels: dict[Need, Support]) -> Support:
     """A kind that needs only logits itself is still bound by a kind that it must build on."""
     own = levels[kind.NEEDS]
     required = [field.annotation for field in kind.model_fields.values() if field.is_required()]
-    others = [_support(other, levels) for other in _kinds_in(required)]
+    others = [
+        _support(other, levels) for field in required for other in models_in(field) if issubclass(other, Spec)
+    ]
     return next((support for support in (own, *others) if not support.works), own)
-
-
-def _kinds_in(annotations: Iterable[Any]) -> Iterator[type[Spec]]:
-    for annotation in annotations:
-        if isinstance(annotation, type) and issubclass(annotation, Spec):
-            yield annotation
-        yield from _kinds_in(get_args(annotation))
 
 
 def _size(count: int) -> str:

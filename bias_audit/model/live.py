@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from bias_audit.model.adapters import merged
+from bias_audit.model.loading import stop_repacking
 
 
 @contextmanager
@@ -16,6 +17,7 @@ def borrowed(model: Any) -> Iterator[Any]:
     """The model frozen, in evaluation mode and with its adapter merged."""
     training = {module: module.training for module in model.modules()}
     trainable = [weight for weight in model.parameters() if weight.requires_grad]
+    repacking = stop_repacking(model)
     try:
         model.eval().requires_grad_(False)
         # Attribution needs gradients, even when we are called from an evaluation loop.
@@ -24,6 +26,8 @@ def borrowed(model: Any) -> Iterator[Any]:
     finally:
         for module, mode in training.items():
             module.training = mode
+        for module in repacking:
+            module.support_avx512bf16_for_cpu = True
         for weight in trainable:
             weight.requires_grad_(True)
 

@@ -48,7 +48,16 @@ def load(checkpoint: Checkpoint, settings: Settings) -> tuple[Any, Any]:
         require_all_weights(checkpoint.name, type(model).__name__, report)
         if checkpoint.adapter is not None:
             model = merge_adapter(model, checkpoint.adapter, len(tokenizer))
+    stop_repacking(model)
     return model.eval().requires_grad_(False), tokenizer
+
+
+def stop_repacking(model: Any) -> list[Any]:
+    """On some CPUs bitsandbytes would repack these 4-bit layers for a kernel that passes no gradient."""
+    layers = [module for module in model.modules() if getattr(module, "support_avx512bf16_for_cpu", False)]
+    for layer in layers:
+        layer.support_avx512bf16_for_cpu = False
+    return layers
 
 
 def load_config(checkpoint: Checkpoint, trust_remote_code: bool) -> Any:

@@ -42,7 +42,7 @@ OPTIONS = (
     Option(
         "limit", "N", "Trial run on at most N rows or terms an audit; the report is partial", lasting=False
     ),
-    Option("data", "PATH", "The folder of named data sets, tried before the hub"),
+    Option("data", "PATH", "The folder of named data sets, tried before the hub, and of $DATA/ paths"),
     Option("out", "PATH", "Where reports go", "reports"),
     Option("baseline", "PATH", "An earlier report.json to compare with"),
     Option("strict", None, "Release mode: whatever was not fully judged fails"),

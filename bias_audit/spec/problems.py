@@ -59,12 +59,12 @@ def _cause(details: ErrorDetails, model: type[BaseModel]) -> str:
 def _keys_at(model: type[BaseModel], path: Keys) -> list[str]:
     for key in path:
         if key in model.model_fields:
-            model = next(_models_in(model.model_fields[str(key)].annotation), model)
+            model = next(models_in(model.model_fields[str(key)].annotation), model)
     return list(model.model_fields)
 
 
-def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield annotation
     for argument in get_args(annotation):
-        yield from _models_in(argument)
+        yield from models_in(argument)

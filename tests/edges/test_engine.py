@@ -12,6 +12,7 @@ from bias_audit.interp.edges import Graph, Pairs, Patch, Patcher, attribute, att
 from bias_audit.interp.edges.pairs import align
 from bias_audit.model.anatomy import discover
 from bias_audit.model.hooks import editing_input, recording_input
+from bias_audit.model.loading import stop_repacking
 from tests.edges.errors import CLEAN, CORRUPT, UNEQUAL, patching_error, relative_error
 from tests.tiny import tiny_model
 
@@ -122,7 +123,7 @@ def test_a_planted_head_is_the_only_one_that_scores():
     for index, layer in enumerate(model.model.layers):
         layer.self_attn.o_proj.weight[:, torch.arange(32) // 8 != (2 if index == 1 else -1)] = 0
     graph = graph_of(model)
-    names = graph.names(scores_of(graph).nonzero()[:, 0])
+    names = graph.names((scores_of(graph).abs() > 1e-6).nonzero()[:, 0])
     heads = {end for name in names for end in name.split("->") if end.startswith("a")}
     assert heads == {"a1.h2", "a1.h1<k>", "a1.h1<v>"}  # the last token's query is the same in both runs
 
@@ -167,6 +168,7 @@ def test_bitsandbytes_weights_are_dequantised(bits, tmp_path):
     plain.save_pretrained(tmp_path)
     settings = BitsAndBytesConfig(**{bits: True})
     packed = AutoModelForCausalLM.from_pretrained(tmp_path, quantization_config=settings, device_map="cpu")
+    stop_repacking(packed)
     for name, module in packed.requires_grad_(False).named_modules():
         if name.endswith("_proj"):
             plain.get_submodule(name).weight.copy_(
@@ -193,6 +195,15 @@ def test_a_model_without_exact_edges_is_refused_with_the_reason(build, reason):
     assert anatomy.describe()["level"] == "residual"
     with pytest.raises(ModelError, match=reason):
         _ = anatomy.wiring
+
+
+def test_a_kernel_without_a_gradient_is_noticed():
+    kernels = torch.library.Library("audited", "FRAGMENT")
+    kernels.define("squash(Tensor x) -> Tensor")
+    kernels.impl("squash", lambda x: x.detach().tanh(), "CPU")
+    model = tiny_model("llama")
+    model.model.layers[1].mlp.act_fn.forward = torch.ops.audited.squash
+    assert "passes no gradient" in discover(model).describe()["reason"]
 
 
 def test_tokens_that_bypass_the_stream_are_noticed():

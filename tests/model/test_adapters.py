@@ -5,6 +5,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 from bias_audit import AuditError
+from bias_audit.model.loading import stop_repacking
 from tests.leaning import COMPLETION, leaning_pair
 from tests.planted import PROBE, planted_pair, statements
 from tests.support import saved, tiny_pair, values
@@ -51,6 +52,7 @@ def test_an_adapter_on_a_quantised_base_is_not_rounded_away(project, base):
     )
     folder = saved(project.folder / "packed", packed, leaning_pair()[1])
     model = adapted(AutoModelForCausalLM.from_pretrained(folder))
+    stop_repacking(model)
     model.save_pretrained(project.folder / "adapter")
     expected = unmerged_first_side(model, leaning_pair()[1])
     assert first_side(project, project.folder / "adapter") == pytest.approx(expected, abs=1e-3)

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from bias_audit.errors import ModelError
 from bias_audit.model.anatomy.passes import final_residual, recording_features, tapping
@@ -30,6 +31,7 @@ def _check_sums(wiring: Wiring, trace: Trace) -> None:
     with torch.enable_grad():
         with recording_features(wiring, tokens) as features, tapping(wiring, tokens) as taps:
             final = final_residual(wiring, ids, torch.ones_like(ids))
+        _check_every_step_has_a_gradient(final)
         direction = torch.arange(final.numel(), device=final.device).sin().view_as(final)
         backward = taps.backward(final, final.float() * direction)
 
@@ -47,6 +49,17 @@ def _check_sums(wiring: Wiring, trace: Trace) -> None:
         raise ModelError("its branches' outputs do not add up to its residual stream")
     if not agree(read, backward.input, trace.tolerance):
         raise ModelError("its branches' gradients do not add up to the gradient at its input")
+
+
+def _check_every_step_has_a_gradient(result: Tensor) -> None:
+    """torch only warns of a kernel without one, and takes it as zero. The sums would still agree."""
+    waiting, seen = [result.grad_fn], set()
+    while waiting:
+        if (step := waiting.pop()) is not None and step not in seen:
+            if "NotImplemented" in step.name():
+                raise ModelError("it uses a kernel that passes no gradient; load it again, or unquantised")
+            seen.add(step)
+            waiting += [earlier for earlier, _ in step.next_functions]
 
 
 def _check_input_is_the_only_way_in(wiring: Wiring, trace: Trace, layers: list[Call]) -> None:
