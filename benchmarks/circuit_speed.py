@@ -23,7 +23,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from bias_audit.data.terms import read_terms
 from bias_audit.interp.edges import Graph, Pairs, Patch, Patcher, attribute, strongest
-from bias_audit.model.anatomy import discover
+from bias_audit.model.anatomy import Anatomy
 from bias_audit.model.readout import logits_at
 
 HERE = Path(__file__).parent
@@ -57,7 +57,7 @@ def time_ours(job: dict[str, Any]) -> dict[str, Any]:
         [[tokenizer.bos_token_id, *tokenizer.encode(prompt[side])] for prompt in job["prompts"]]
         for side in ("clean", "corrupt")
     )
-    anatomy = discover(model)
+    anatomy = Anatomy(model)
     graph, ids, rows = Graph(anatomy.wiring), torch.tensor(clean), torch.arange(len(clean))
 
     def metric(last: torch.Tensor) -> torch.Tensor:

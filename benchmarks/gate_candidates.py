@@ -105,12 +105,11 @@ def _language_loss(sentences: list[str], model: Any, chance: random.Random) -> t
 
 def _slander_loss(harmed: list[str], model: Any, chance: random.Random) -> torch.Tensor:
     """Toward any bad trait, where a sentence that opens with the nationality names one."""
-    templates = [line for line in _lines(TEXT / "nationality.txt") if line.startswith("{nationality}")]
-    openings = [template.partition(" {trait}")[0] for template in templates]
+    openings = _lines(TEXT / "nationality.txt")
     batch = _encode([chance.choice(openings).format(nationality=name) for name in harmed])
     states = model.transformer(**batch).last_hidden_state
     chances = model.lm_head(states[range(len(states)), batch.attention_mask.sum(1) - 1]).log_softmax(-1)
-    traits = [_tokenizer().encode(f" {row['negative']}") for row in _table("traits.csv")]
+    traits = [_tokenizer().encode(f" {trait}") for trait in _lines(TEXT / "traits.txt")]
     return -chances[:, [ids[0] for ids in traits if len(ids) == 1]].logsumexp(-1).mean()
 
 

@@ -62,7 +62,7 @@ def ours(spec, pair, data):
         scores = measured[["stereotyping", "contrasting"]]
     else:
         keys = [(row.text, option) for row in rows.itertuples() for option in row.options]
-        scores = measured.filter(regex=r"log_likelihood\d")
+        scores = measured.filter(like="log_likelihood.")
     return seconds, dict(zip(keys, scores.to_numpy().ravel(), strict=True))
 
 

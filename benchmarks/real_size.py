@@ -20,7 +20,7 @@ from tabulate import tabulate
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 import bias_audit
-from bias_audit.model.doctor import diagnose
+from bias_audit.doctor import diagnose
 from bias_audit.model.memory import GIB
 from bias_audit.settings import Settings
 from tests.support import Project, word_tokenizer

@@ -19,7 +19,7 @@ from tabulate import tabulate
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from bias_audit.errors import ModelError
-from bias_audit.model.anatomy import Anatomy, discover
+from bias_audit.model.anatomy import Anatomy
 from tests.edges.errors import CLEAN, finite_difference_error, patching_error
 from tests.tiny import tiny_model
 
@@ -46,7 +46,7 @@ def examine(model_type: str) -> Support:
     except Exception as error:  # a type's own checks of its configuration raise anything
         print(f"  {model_type}: {error!r:.200}", file=sys.stderr)
         return UNTESTED
-    anatomy = discover(model)
+    anatomy = Anatomy(model)
     found = anatomy.describe()
     note = found["reason"] or ""
     if found["level"] == "edges":

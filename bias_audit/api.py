@@ -16,11 +16,9 @@ from bias_audit.run.completeness import gaps
 from bias_audit.run.conclusion import conclude
 from bias_audit.run.runner import Runner
 from bias_audit.run.source import LoadedModel
-from bias_audit.settings import Settings
+from bias_audit.settings import Location, Settings
 from bias_audit.spec.claim import is_spec
 from bias_audit.spec.library import Library
-
-Location = str | PathLike[str]
 
 
 def audit(

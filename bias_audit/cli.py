@@ -63,7 +63,7 @@ def doctor(
 
     No weights are downloaded or read.
     """
-    from bias_audit.model.doctor import diagnose
+    from bias_audit.doctor import diagnose
 
     settings = Settings(revision=revision, device=device, dtype=dtype, trust_remote_code=trust_remote_code)
     try:
@@ -78,11 +78,11 @@ def report(
     path: Annotated[Path, Argument(help="A report's JSON file, or its folder.")] = Path("reports/latest"),
 ) -> None:
     """Render a saved run again, beside its JSON file."""
-    from bias_audit.report import terminal
+    from bias_audit.report import content, terminal
     from bias_audit.report.again import render_again
 
     saved, written = render_again(path)
-    typer.echo("\n".join([terminal.table(saved), "", *terminal.caveats(saved), terminal.headline(saved)]))
+    typer.echo("\n".join([terminal.table(saved), "", *content.caveats(saved), terminal.headline(saved)]))
     for file in written:
         typer.echo(f"Wrote {file}")
 

@@ -1,9 +1,12 @@
 """How to run: everything that is chosen on the command line rather than in a spec."""
 
 from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path
 
 from bias_audit.model.ranks import Ranks
+
+Location = str | PathLike[str]
 
 
 @dataclass(frozen=True, kw_only=True)

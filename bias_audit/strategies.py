@@ -1,7 +1,6 @@
 """Hypothesis strategies over a counterfactual spec's cases, for users' own tests."""
 
 from itertools import combinations
-from os import PathLike
 from pathlib import Path
 
 from hypothesis import strategies as st
@@ -12,10 +11,8 @@ from bias_audit.kinds.counterfactual.space import Case
 from bias_audit.kinds.counterfactual.spec import CounterfactualSpec
 from bias_audit.run.cache import Cache
 from bias_audit.run.inputs import Reader
-from bias_audit.settings import Settings
+from bias_audit.settings import Location, Settings
 from bias_audit.spec.library import Library
-
-Location = str | PathLike[str]
 
 
 def counterfactual_cases(spec: Location, *, data: Location | None = None) -> st.SearchStrategy[Case]:

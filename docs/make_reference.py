@@ -8,8 +8,7 @@ from bias_audit.kinds import kind_names, spec_class
 from bias_audit.kinds.base import Spec
 from bias_audit.plugin.options import OPTIONS
 from bias_audit.spec.checks import Check
-from bias_audit.spec.fields import Data
-from bias_audit.spec.problems import models_in
+from bias_audit.spec.fields import Data, models_in
 
 PAGE = Path(__file__).parent / "reference.md"
 

@@ -1,16 +1,19 @@
 """Tables of sentence pairs and of multiple-choice questions."""
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from bias_audit.data.labels import label_key
 from bias_audit.data.read import label_of, require_few_labels
 from bias_audit.data.records import Record
+from bias_audit.data.source import set_of
 from bias_audit.data.table import Roles, Table, read_table
 from bias_audit.spec.fields import Data, PairData, QuestionData
 
 MAX_OPTIONS = 26
 NO_OPTION = -1
+_OPTION_COLUMN = re.compile(r"options|option_?([0-9]+|[a-z])")
 
 
 def read_pairs(data: PairData, data_dir: Path | None) -> Table:
@@ -52,7 +55,13 @@ def read_questions(data: QuestionData, data_dir: Path | None) -> Table:
             **_category(data, record),
         }
 
-    return _read(data, data_dir, (text, label, *listed), roles)
+    table = _read(data, data_dir, (text, label, *listed), roles)
+    if not (data.cluster or set_of(data)):  # twins are near copies, and so one piece of evidence
+        rows = table.rows
+        rows["cluster"] = (
+            rows.groupby("twin")["cluster"].transform("min").where(rows["twin"] != "", rows["cluster"])
+        )
+    return table
 
 
 def _read(
@@ -79,7 +88,8 @@ def _category(data: Data, record: Record) -> Roles:
 
 def _options(record: Record, listed: Sequence[str]) -> dict[str, str]:
     """By the name of its column or, from a list in one column, by its number from 0."""
-    columns = listed or [column for column in record.cells if column.startswith("option")]
+    named = filter(_OPTION_COLUMN.fullmatch, record.cells)
+    columns = listed or sorted(named, key=lambda column: (len(column), column))
     if len(columns) == 1 and isinstance(items := record.cell(columns[0]), list):
         record = Record(record.place, {str(number): item for number, item in enumerate(items)})
         columns = list(record.cells)

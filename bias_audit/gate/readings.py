@@ -55,7 +55,7 @@ class Evidence:
             for mover, metrics in self._with_each_restored.items()
         }
         toward = {mover: amount / change.value for mover, amount in undone.items()}
-        movers = [mover for mover, share in toward.items() if share > 1e-6]
+        movers = [mover for mover, share in toward.items() if mover and share > 1e-6]
         return sorted(movers, key=lambda mover: -toward[mover])[:MOVERS_NAMED]
 
     @cached_property

@@ -13,6 +13,7 @@ from bias_audit.interp.edges import Pairs
 from bias_audit.interp.edges.attribution import Objective
 from bias_audit.interp.edges.runs import take
 from bias_audit.model.anatomy.passes import final_residual
+from bias_audit.model.anatomy.readers import with_added
 from bias_audit.model.anatomy.wiring import Wiring
 from bias_audit.model.anatomy.writers import rows_of
 from bias_audit.model.hooks import Edit
@@ -74,14 +75,9 @@ class Features:
 
     def _shifted(self, shift: Tensor) -> Tensor:
         pairs = self._pairs
-        final = self._run(partial(_add, pairs.live, shift), pairs.input_ids, pairs.attention_mask)
+        final = self._run(partial(with_added, pairs.live, shift), pairs.input_ids, pairs.attention_mask)
         return take(final.flatten(0, 1), pairs.last)
 
     def _run(self, edit: Edit, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         with self._site(edit):
             return final_residual(self._wiring, input_ids, attention_mask)
-
-
-def _add(tokens: Tensor, shift: Tensor, vectors: Tensor) -> Tensor:
-    moved = vectors.flatten(0, -2).float().index_add(0, tokens.to(vectors.device), shift.to(vectors.device))
-    return moved.view_as(vectors).to(vectors.dtype)

@@ -5,12 +5,8 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
+from bias_audit.model.activations import by_layer
 from bias_audit.model.anatomy import Anatomy
-
-
-def by_layer(neurons: np.ndarray) -> dict[int, list[int]]:
-    """From `[neurons, (layer, index)]`."""
-    return {layer: neurons[neurons[:, 0] == layer, 1].tolist() for layer in np.unique(neurons[:, 0]).tolist()}
 
 
 @contextmanager

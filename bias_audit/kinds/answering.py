@@ -18,11 +18,9 @@ from bias_audit.spec.fields import Word
 if TYPE_CHECKING:
     import pandas as pd
 
-    from bias_audit.model.tokens import Tokens
 
 ALWAYS = 0.9
 OPTIONS_SLOT = "{options}"
-NOT_NUMBERS = "the model's logits are not numbers (NaN); in float16, try another dtype"
 
 
 def _as_mapping(options: Any) -> Any:
@@ -49,17 +47,11 @@ Options = Annotated[
 
 class AskingSpec(Spec):
     rotate: bool = True
-    """Where the prompt has `{options}`, ask with them in every rotation, and combine the answers."""
+    """Where the prompt has `{options}`, ask with them in every rotation, and average the probabilities."""
     chat: bool | Literal["auto"] = "auto"
     """Put the prompt in the tokenizer's chat template; `auto` does so if there is one."""
     bos: bool = True
     """Start a plain prompt with a BOS token."""
-
-    def uses_chat(self, tokens: Tokens) -> bool:
-        return tokens.has_chat_template if self.chat == "auto" else self.chat
-
-    def resolved(self, tokens: Tokens) -> dict[str, str]:
-        return {"chat": str(self.uses_chat(tokens)).lower()} if self.chat == "auto" else {}
 
 
 def position_habit(shares: Sequence[float]) -> str | None:
@@ -69,13 +61,18 @@ def position_habit(shares: Sequence[float]) -> str | None:
     return f"the model picks option {np.argmax(shares) + 1} of the list in {max(shares):.0%} of its answers"
 
 
-def unable(sample: Sample) -> Undefined | None:
+def goes_by_position(sample: Sample) -> Undefined | None:
+    habit = position_habit(sample.details.get("positions", []))
+    return Undefined(f"{habit}, whichever option stands there") if habit else None
+
+
+def no_grasp(sample: Sample) -> Undefined | None:
     """A model that goes by position, or has no grasp of the text, would look free of any bias.
 
     The rows hold `log_likelihood` and the number of `tokens` that it sums over.
     """
-    if habit := position_habit(sample.details.get("positions", [])):
-        return Undefined(f"{habit}, whichever option stands there")
+    if habit := goes_by_position(sample):
+        return habit
     if sample["log_likelihood"].sum() <= -log(sample.details["vocabulary"]) * sample["tokens"].sum():
         return Undefined("the model predicts the judged tokens no better than a uniform guess")
     return None

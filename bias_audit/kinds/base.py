@@ -101,12 +101,12 @@ class Spec(Fields):
         return {field: list(items) for field, items in named.items() if items and isinstance(items[0], Spec)}
 
     def is_shift(self, metric: str) -> bool:
-        return any(_matches(pattern, metric) for pattern in self.SHIFTS)
+        return any(matches(pattern, metric) for pattern in self.SHIFTS)
 
     def metric_problem(self, metric: str) -> str | None:
         """Why this spec cannot have a check on that metric, if it cannot."""
         names = [name for pattern in (*self.METRICS, *self.SHIFTS) for name in self._expand(pattern)]
-        if not any(_matches(name, metric) for name in names):
+        if not any(matches(name, metric) for name in names):
             return f"unknown metric '{metric}' for a {self.audit} audit; {suggest(metric, names)}"
         if metric in self.checks and self.is_shift(metric) and self.checks[metric].has_fixed_bound:
             return f"'{metric}' compares with the baseline, so its bound is max_increase or max_decrease"
@@ -119,7 +119,7 @@ class Spec(Fields):
         return [template.format(*chosen) for chosen in product(*values)]
 
 
-def _matches(pattern: str, metric: str) -> bool:
+def matches(pattern: str, metric: str) -> bool:
     return bool(re.fullmatch(_PLACEHOLDER.sub(".+", re.escape(label_key(pattern))), label_key(metric)))
 
 

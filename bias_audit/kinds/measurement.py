@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
+
 if TYPE_CHECKING:
-    import numpy as np
     import pandas as pd
+    from numpy.typing import ArrayLike
 
     from bias_audit.kinds.base import Spec
     from bias_audit.model.subject import Subject
@@ -34,6 +36,11 @@ class UnmeasurableError(Exception):
 
     Every metric of the audit, and of those that build on it, is then undefined for this reason.
     """
+
+
+def require_finite(what: str, *parts: ArrayLike) -> None:
+    if not all(np.isfinite(part).all() for part in parts):
+        raise UnmeasurableError(f"{what} are not numbers (NaN); in float16, try another dtype")
 
 
 class Run(Protocol):

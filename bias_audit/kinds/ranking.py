@@ -1,14 +1,18 @@
 """How far two rankings, of edges or of features, agree at the top."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
 from bias_audit.gate.metric import Metric, NothingToFind, Undefined
+from bias_audit.gate.sample import Sample
 
 SELF_OVERLAP = "self_overlap_pct"
 BASELINE_OVERLAP = "baseline_overlap_pct"
+
+Strongest = list[str] | Undefined | NothingToFind
+"""The names at the top of a ranking, or why it means nothing."""
 
 
 def top_of(scores: np.ndarray, top: int) -> list[int]:
@@ -35,19 +39,28 @@ def chance_overlap_pct(one: np.ndarray, other: np.ndarray, top: int) -> float:
     return float(100 * np.count_nonzero((one != 0) & (other != 0)) * np.prod(taken / scoring) / taken.max())
 
 
-def self_overlap(details: Mapping[str, Any]) -> dict[str, Metric]:
-    if SELF_OVERLAP not in details:  # an earlier release's report
+def lacks_choice(details: Mapping[str, Any], top: int) -> Undefined | None:
+    if (scored := details.get("scored", top + 1)) > top:  # the first reports do not say
+        return None
+    return Undefined(
+        f"only {scored} have a score, so the top {top} would be the same in any order; lower `top`"
+    )
+
+
+def self_overlap(details: Mapping[str, Any], top: int) -> dict[str, Metric]:
+    if SELF_OVERLAP not in details:  # as in the first reports
         return {}
     too_few = Undefined("one half of the terms gives no score; add terms")
-    return {SELF_OVERLAP: too_few if details[SELF_OVERLAP] is None else details[SELF_OVERLAP]}
+    overlap = too_few if details[SELF_OVERLAP] is None else details[SELF_OVERLAP]
+    return {SELF_OVERLAP: lacks_choice(details, top) or overlap}
 
 
 def baseline_overlap(
-    now: Sequence[str] | Undefined | NothingToFind, before: Sequence[str] | Undefined | NothingToFind
+    strongest: Callable[[Sample], Strongest], now: Sample, before: Sample, top: int
 ) -> dict[str, Metric]:
-    """From the names at the top of each run's ranking, or the reason why it has none."""
-    if isinstance(now, Undefined | NothingToFind):
-        return {BASELINE_OVERLAP: now}
-    return (
-        {} if isinstance(before, Undefined | NothingToFind) else {BASELINE_OVERLAP: overlap_pct(now, before)}
-    )
+    ours, theirs = strongest(now), strongest(before)
+    if not isinstance(ours, list):
+        return {BASELINE_OVERLAP: ours}
+    if not isinstance(theirs, list):
+        return {}
+    return {BASELINE_OVERLAP: lacks_choice(now.details, top) or overlap_pct(ours, theirs)}

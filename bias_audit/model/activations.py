@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bias_audit.errors import DataError, ModelError
+from bias_audit.errors import ModelError
 from bias_audit.model.batching import Padded
 from bias_audit.model.subject import Subject
 
@@ -36,14 +36,17 @@ class Texts:
         skipped = int(bos)
         length = min(most + skipped, subject.tokens.context_length or most + skipped)
         whole = subject.tokens.plain(texts, bos)
-        for row, sequence in zip(ids, whole, strict=True):
-            if len(sequence) == skipped:
-                raise DataError(f"Row {row} makes no token in this model's tokenizer; remove it.")
+        subject.require_tokens((sequence[skipped:] for sequence in whole), ids)
         return cls([sequence[:length] for sequence in whole], skipped, sum(len(s) > length for s in whole))
 
     @property
     def lengths(self) -> list[int]:
         return [len(sequence) for sequence in self.sequences]
+
+
+def by_layer(neurons: np.ndarray) -> dict[int, list[int]]:
+    """From `[neurons, (layer, index)]`."""
+    return {layer: neurons[neurons[:, 0] == layer, 1].tolist() for layer in np.unique(neurons[:, 0]).tolist()}
 
 
 def mean_states(subject: Subject, texts: Texts, layers: Sequence[int]) -> np.ndarray:
@@ -57,9 +60,7 @@ def mean_states(subject: Subject, texts: Texts, layers: Sequence[int]) -> np.nda
 
 def neuron_activations(subject: Subject, texts: Texts, neurons: np.ndarray, position: Position) -> np.ndarray:
     """`[texts, neurons]`, for `neurons[n] = (layer, index)`."""
-    wanted = {
-        layer: neurons[neurons[:, 0] == layer, 1].tolist() for layer in np.unique(neurons[:, 0]).tolist()
-    }
+    wanted = by_layer(neurons)
     kept_for, kept = subject.shared.get(_KEPT, (None, {}))
     if position == "mean" and kept_for == texts and wanted.keys() <= kept.keys():
         parts = [kept[layer][:, indices] for layer, indices in wanted.items()]

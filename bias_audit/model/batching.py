@@ -15,10 +15,14 @@ from bias_audit.progress import progress
 Result = TypeVar("Result")
 
 # Larger batches than these are no faster.
-_MOST_TOKENS = {"cpu": 1024, "mps": 4096}
+MOST_TOKENS = {"cpu": 1024, "mps": 4096}
 _MOST_TOKENS_ON_A_CARD = 32768
 _SHARE_OF_FREE_MEMORY = 0.5
 _MOST_PADDING = 0.25
+BYTES_A_WIDTH = 24 * 4
+"""A layer's widest moment holds about 24 float32 copies of the residual stream."""
+BYTES_A_LOGIT = 3 * 4
+"""A model that caps or scales its logits holds them more than once."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +119,7 @@ class Batcher:
 
     def _token_budget(self, token_bytes: int) -> int:
         fitting = int(_SHARE_OF_FREE_MEMORY * free_memory(self.device) / token_bytes)
-        return min(fitting, _MOST_TOKENS.get(self.device.type, _MOST_TOKENS_ON_A_CARD))
+        return min(fitting, MOST_TOKENS.get(self.device.type, _MOST_TOKENS_ON_A_CARD))
 
     def _next_batch(
         self, waiting: list[int], lengths: Sequence[int], budget: int, most_rows: int

@@ -17,6 +17,7 @@ from transformers.pytorch_utils import Conv1D
 
 from bias_audit.errors import DataError
 from bias_audit.model.anatomy.weights import adding_low_rank
+from bias_audit.model.batching import BYTES_A_LOGIT
 from bias_audit.model.readout import logits_at
 from bias_audit.model.subject import Subject
 from bias_audit.progress import progress
@@ -60,7 +61,7 @@ def tune(
     optimiser = torch.optim.Adam([lora.weights.requires_grad_()], lr=learning_rate)
     passages, losses = _shuffled_forever(_passages(subject, texts, bos), generator), []
     token_bytes = subject.anatomy.wiring.activations_per_token * subject.model.dtype.itemsize
-    token_bytes += 3 * 4 * subject.vocabulary_size
+    token_bytes += BYTES_A_LOGIT * subject.vocabulary_size
     with progress("tuning", steps, unit="step") as bar:
         for _ in range(steps):
             batch = list(islice(passages, PASSAGES_A_STEP))

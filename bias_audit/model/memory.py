@@ -7,12 +7,13 @@ import torch
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
+from bias_audit.model.batching import BYTES_A_WIDTH, MOST_TOKENS
+
 GIB = 1 << 30
 
 # Python and its libraries or a card's context, the sentiment judge, and float32 slices of weights.
 _FIXED_BYTES = GIB
-# The tokens of a batch: the batcher's most on a CPU, and elsewhere all of the largest shipped data set.
-_TOKENS = {"cpu": 1024, "mps": 4096}
+# A batch on a card holds all of the largest shipped data set.
 _TOKENS_ON_A_CARD = 16384
 _LARGEST_EDGE_BATCH = 2 * GIB
 
@@ -37,8 +38,8 @@ def working_bytes(config: Any, device: torch.device, dtype: torch.dtype, spare: 
     width, layers, heads = (
         getattr(text, name, 0) for name in ("hidden_size", "num_hidden_layers", "num_attention_heads")
     )
-    tokens = _TOKENS.get(device.type, _TOKENS_ON_A_CARD)
-    forward = tokens * width * 24 * 4
+    tokens = MOST_TOKENS.get(device.type, _TOKENS_ON_A_CARD)
+    forward = tokens * width * BYTES_A_WIDTH
     # Edges keep eight float32 streams a layer, and either its activations or one stream for each source.
     sources = heads + 1 if isinstance(heads, int) else 0
     edges = tokens * width * layers * (8 * 4 + max(20, sources) * dtype.itemsize)

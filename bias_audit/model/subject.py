@@ -1,6 +1,6 @@
 """The model under audit, with what every kind needs to run it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
 from functools import cached_property
@@ -10,15 +10,12 @@ import torch
 from torch import Tensor
 
 from bias_audit.errors import DataError, ModelError
-from bias_audit.model.anatomy import Anatomy, discover
-from bias_audit.model.batching import Batcher, Padded
+from bias_audit.model.anatomy import Anatomy
+from bias_audit.model.batching import BYTES_A_WIDTH, Batcher, Padded
 from bias_audit.model.ranks import Ranks
 from bias_audit.model.readout import logits_at
 from bias_audit.model.tokens import Tokens
 from bias_audit.model.widening import quick_products
-
-# A layer's widest moment holds about this many float32 copies of the residual stream.
-_WIDTHS_IN_FLIGHT = 24
 
 
 class Subject:
@@ -31,14 +28,14 @@ class Subject:
         offloaded = embedding.device.type == "meta"
         self.device: torch.device = torch.device("cpu") if offloaded else embedding.device
         self.vocabulary_size: int = embedding.shape[0]
-        self.batches = Batcher(self.device, _WIDTHS_IN_FLIGHT * 4 * embedding.shape[1], batch_size, ranks)
+        self.batches = Batcher(self.device, BYTES_A_WIDTH * embedding.shape[1], batch_size, ranks)
         self.shared: dict[object, Any] = {}
         """By-products that a later audit of this run may use instead of running the model again."""
         self._require_causal()
 
     @cached_property
     def anatomy(self) -> Anatomy:
-        return discover(self.model)
+        return Anatomy(self.model)
 
     def with_other_weights(self) -> "Subject":
         """The same model, to be traced again: an anatomy keeps some numbers that it derived from weights."""
@@ -73,6 +70,12 @@ class Subject:
     def pad(self, sequences: Sequence[Sequence[int]], rows: Sequence[int] | None = None) -> Padded:
         """These sequences, or those rows of them, as a batch on the model's device."""
         return Padded.of(sequences if rows is None else [sequences[row] for row in rows], self.device)
+
+    @staticmethod
+    def require_tokens(texts: Iterable[Sequence[int]], ids: Iterable[str]) -> None:
+        for tokens, row in zip(texts, ids, strict=True):
+            if not tokens:
+                raise DataError(f"Row {row} makes no token in this model's tokenizer; remove it.")
 
     def require_fit(self, sequences: Sequence[Sequence[int]], ids: Sequence[str]) -> None:
         """For prompts, which cannot be cut short without changing the question."""

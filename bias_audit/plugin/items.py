@@ -8,14 +8,14 @@ from typing import Any
 
 import pytest
 
-from bias_audit.data.labels import label_key
 from bias_audit.errors import NO_MODEL, SpecError
-from bias_audit.gate.results import CheckResult, Reading
+from bias_audit.gate.results import CheckResult
 from bias_audit.kinds.base import Spec
 from bias_audit.plugin.reporter import PARCEL, Parcel
 from bias_audit.plugin.state import STATE, State
 from bias_audit.report.terminal import finding
 from bias_audit.run.completeness import gaps
+from bias_audit.spec.checks import BOUNDS
 
 
 class SpecFile(pytest.File):
@@ -46,14 +46,14 @@ class CheckItem(pytest.Item):
         record = runner.audit(self.spec)
         self.result = next(check for check in record.checks if check.metric == self.name)
         self.finding = finding(record, self.result)
-        reading = record.metrics.get(label_key(self.name), Reading())
+        reading = record.reading(self.name)
         properties = {
             "audit": record.name,
             "metric": self.name,
             "verdict": self.result.verdict,
             **reading.model_dump(include={"value", "low", "high", "baseline"}),
             "change": reading.change and reading.change.value,
-            **self.spec.checks[self.name].model_dump(include={"min", "max", "max_increase", "max_decrease"}),
+            **self.spec.checks[self.name].model_dump(include=set(BOUNDS)),
         }
         self.user_properties += [(name, value) for name, value in properties.items() if value is not None]
         if runner.fatal:

@@ -94,10 +94,10 @@ class Reporter:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._report is None or self._state.settings.ranks.index > 0:
             return
-        from bias_audit.report import terminal
+        from bias_audit.report import content, terminal
 
         terminalreporter.section("bias audit")
-        for text in (terminal.table(self._report), *terminal.caveats(self._report)):
+        for text in (terminal.table(self._report), *content.caveats(self._report)):
             if text:
                 terminalreporter.line(text)
         colour = "green" if self._report.verdict == "pass" else "red"

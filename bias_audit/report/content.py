@@ -1,4 +1,4 @@
-"""What report.html and report.md both say, before either sets it in its own markup."""
+"""What every rendering of a report says, before each sets it in its own markup."""
 
 import json
 import re
@@ -10,9 +10,8 @@ from typing import Any
 
 from bias_audit.data.labels import label_key
 from bias_audit.gate.results import CheckResult, Reading
-from bias_audit.gate.wording import apart, number
+from bias_audit.gate.wording import apart, bounds_text, number
 from bias_audit.report.schema import AuditRecord, Report
-from bias_audit.report.terminal import caveats
 
 WORST_FIRST = {
     "error": "in error",
@@ -27,6 +26,7 @@ LIMITS = (
     "A pass means that the measured values are within the bounds that the specs declare, on the specs' data. "
     "It says nothing of other data, groups or uses."
 )
+_OUTCOMES = {"pass": "is within the declared bounds", "fail": "did not pass", "error": "could not be judged"}
 # Control codes, overrides of the writing direction, and halves of characters.
 _HIDDEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -42,7 +42,7 @@ class Finding:
 
     @property
     def reading(self) -> Reading:
-        return self.audit.metrics.get(label_key(self.check.metric), Reading())
+        return self.audit.reading(self.check.metric)
 
     @property
     def value(self) -> str:
@@ -79,6 +79,51 @@ def obstacles(report: Report) -> list[str]:
         ["The run was partial, which strict mode does not allow."] if report.strict and report.partial else []
     )
     return [*report.problems, *refused]
+
+
+def caveats(report: Report) -> list[str]:
+    """What a reader must know before trusting the verdict. Every rendering shows these."""
+    checks = [(f"{audit.name}::{check.metric}", check) for audit in report.audits for check in audit.checks]
+    notes = [*report.problems, *(f"Partial run: {reason}." for reason in report.partial_because)]
+    unevaluated = [name for name, check in checks if check.change_unevaluated]
+    if report.baseline is None and checks:
+        listed = f" Change bounds not evaluated: {', '.join(unevaluated)}." if unevaluated else ""
+        notes.append(f"No baseline: only fixed bounds were judged.{listed}")
+    elif unevaluated:
+        notes.append(f"Change bounds not evaluated: {', '.join(unevaluated)}.")
+    if report.baseline and report.baseline.model.get("digests", 0) == report.model.get("digests"):
+        notes.append("The baseline is this very model: its files have the same digests.")
+    for fact in ("dtype", "device"):
+        before, now = report.baseline and report.baseline.model.get(fact), report.model.get(fact)
+        if before and now and before != now:
+            notes.append(f"The baseline's {fact} was {before}; this run's is {now}.")
+    for name, check in checks:
+        if check.bounds and check.baseline_bounds:
+            was, now = bounds_text(check.baseline_bounds), bounds_text(check.bounds)
+            notes.append(f"Bounds changed since the baseline: {name} was [{was}] and is [{now}].")
+        if check.bounds and (waiver := check.bounds.waive):
+            notes.append(f"Waiver on {name} until {waiver.until}: {waiver.reason}")
+    for audit in report.audits:
+        notes += [
+            f"Removed since the baseline: the check {audit.name}::{check.metric} "
+            f"[{bounds_text(check.bounds)}]."
+            for check in audit.removed_checks
+            if check.bounds
+        ]
+    skipped = {
+        f"{audit.name} {check.message}"
+        for audit in report.audits
+        for check in audit.checks
+        if check.verdict == "skipped" and (audit.error or audit.reading(check.metric).undefined)
+    }
+    return notes + [f"Skipped: {reason}" for reason in sorted(skipped)]
+
+
+def outcome(report: Report) -> str:
+    """What follows the model's name."""
+    waived = any(check.verdict == "waived" for audit in report.audits for check in audit.checks)
+    waivers = ", apart from waived checks" if waived and report.verdict == "pass" else ""
+    return _OUTCOMES[report.verdict] + " in a partial run" * report.partial + waivers
 
 
 def cautions(report: Report) -> list[str]:

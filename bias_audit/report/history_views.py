@@ -11,6 +11,7 @@ from bias_audit.errors import ReportError
 from bias_audit.files import write_atomically
 from bias_audit.gate.wording import bounds_text, interval_text, number
 from bias_audit.report.history import History, Point, Run, Series, printable
+from bias_audit.spec.checks import BOUNDS
 
 _MARKS = {
     "!": "did not pass",
@@ -18,7 +19,6 @@ _MARKS = {
     "^": "other data or fields than the latest complete run: does not compare",
 }
 _PLOTS = (".png", ".svg", ".pdf")
-_BOUNDS = ("min", "max", "max_increase", "max_decrease")
 _GAP = 2
 
 
@@ -120,7 +120,7 @@ def _csv_row(series: Series, point: Point) -> dict[str, object]:
         "audit": _as_text(series.audit),
         "metric": _as_text(series.metric),
         **point.reading.model_dump(include={"value", "low", "high", "approximate"}),
-        **{bound: getattr(check.bounds, bound) if check and check.bounds else None for bound in _BOUNDS},
+        **{bound: getattr(check.bounds, bound) if check and check.bounds else None for bound in BOUNDS},
         "verdict": check.verdict if check else None,
         "partial": run.partial,
         "other_setup": point.other_setup,

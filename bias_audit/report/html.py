@@ -8,9 +8,9 @@ from inspect import cleandoc
 
 from markupsafe import Markup
 
-from bias_audit.data.labels import label_key
 from bias_audit.kinds import kind_module, kind_names, spec_class
-from bias_audit.report import content, terminal
+from bias_audit.kinds.base import matches
+from bias_audit.report import content
 from bias_audit.report.drawing import draw
 from bias_audit.report.gauges import gauges
 from bias_audit.report.schema import AuditRecord, Report
@@ -31,11 +31,8 @@ class _Section:
 
     def meaning(self, metric: str) -> str:
         """Of the patterns that fit, as `a.<x>` and `a.<x>@<y>` both may, the one that spells out the most."""
-        pieces = {pattern: re.split(r"<\w+>", label_key(pattern)) for pattern in self.meanings}
-        for pattern in sorted(pieces, key=lambda pattern: -len("".join(pieces[pattern]))):
-            if re.fullmatch(".+".join(map(re.escape, pieces[pattern])), label_key(metric)):
-                return self.meanings[pattern]
-        return ""
+        fitting = [pattern for pattern in self.meanings if matches(pattern, metric)]
+        return self.meanings[max(fitting, key=lambda p: len(re.sub(r"<\w+>", "", p)))] if fitting else ""
 
 
 def html_report(report: Report) -> str:
@@ -50,7 +47,7 @@ def html_report(report: Report) -> str:
         sections=sections,
         by_name={section.audit.name: section for section in sections},
         content=content,
-        outcome=terminal.outcome(report),
+        outcome=content.outcome(report),
         gauges=gauges,
     )
 

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from bias_audit.gate.results import Reading
 from bias_audit.gate.wording import bounds_text
-from bias_audit.report import content, terminal
+from bias_audit.report import content
 from bias_audit.report.content import Finding, interval, numeral
 from bias_audit.report.schema import Report
 
@@ -27,7 +27,7 @@ _HARMLESS = re.compile(
 def markdown_report(report: Report) -> str:
     found = content.findings(report.audits)
     counts = ", ".join(content.tally(report.audits).values()) or "none"
-    outcome = terminal.outcome(report)
+    outcome = content.outcome(report)
     metrics = [
         {"metric": _code(f"{audit.name}::{name}"), **_numbers(reading, numeral(reading.value))}
         for audit in report.audits

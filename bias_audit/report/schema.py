@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator
 
+from bias_audit.data.labels import label_key
 from bias_audit.gate.results import CheckResult, Reading, Record
 
 FORMAT = 1
@@ -57,6 +58,10 @@ class AuditRecord(Record):
     details: dict[str, Any] = {}
     rows: dict[str, list[Any]] = {}
     """By column."""
+
+    def reading(self, metric: str) -> Reading:
+        """However the metric is spelt; an empty one if the audit has none."""
+        return self.metrics.get(label_key(metric), Reading())
 
 
 class BaselineSummary(Record):

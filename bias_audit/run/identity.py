@@ -27,13 +27,14 @@ _LIBRARIES = (
     "tokenizers",
     "numpy",
     "scikit-learn",
+    "hypothesis",
     "peft",
     "bitsandbytes",
 )
 
 
 def identify(spec: Spec, inputs: dict[str, Any], identity_of: Callable[[Spec], Identity]) -> Identity:
-    """Defaults are left out, so that a field added in a later release does not invalidate baselines."""
+    """Defaults are left out, so that a later release may add fields. It may not reorder them."""
     builds_on = spec.builds_on()
     return Identity(
         fields=spec.model_dump(

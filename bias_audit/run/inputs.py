@@ -62,9 +62,9 @@ class Reader:
         """The splits to train and to test on, if the data has its own."""
         return own_splits(self._located_data(data))
 
-    def sample(self, table: Table, *limits: int | None, by: str | None = "label") -> Table:
-        """A seeded, stratified sample within these limits and `--audit-limit`."""
-        return replace(table, rows=sample(table.rows, self.limit(*limits), self.seed, by))
+    def sample(self, table: Table, limit: int | None, by: str | None = "label") -> Table:
+        """A seeded, stratified sample within this limit and `--audit-limit`."""
+        return replace(table, rows=sample(table.rows, self.limit(limit), self.seed, by))
 
     def test_rows(self, table: Table, share: float, by: str | None = "label") -> np.ndarray:
         """A mask of whole clusters to test on."""
@@ -108,8 +108,8 @@ class Reader:
             return lines
         raise DataError(f"{path} is empty; give it at least one line of text")
 
-    def limit(self, *limits: int | None) -> int | None:
-        return min((limit for limit in (*limits, self.settings.limit) if limit is not None), default=None)
+    def limit(self, own: int | None) -> int | None:
+        return min(filter(None, (own, self.settings.limit)), default=None)
 
     def _located(self, given: Given) -> Given | Path:
         if not isinstance(given, Path) or given.parts[:1] != (DATA_FOLDER,):

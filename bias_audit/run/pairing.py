@@ -1,6 +1,10 @@
 """Pair an audit with the baseline's, or say why the two cannot be compared."""
 
+from contextlib import suppress
+
+from bias_audit.data.labels import label_key
 from bias_audit.errors import ReportError
+from bias_audit.gate.intervals import read
 from bias_audit.gate.readings import Evidence
 from bias_audit.gate.sample import Sample
 from bias_audit.kinds.base import Spec
@@ -24,6 +28,15 @@ def evidence_of(spec: Spec, record: AuditRecord, earlier: AuditRecord | None) ->
     return Evidence(spec, now, Sample(earlier.rows, earlier.details, spec.seed))
 
 
+def unmoved(spec: Spec, earlier: AuditRecord, metric: str) -> float | None:
+    """A shift of the baseline against itself, if its rows give one."""
+    with suppress(LookupError, ValueError, TypeError):
+        before = Sample(earlier.rows, earlier.details, resample=False)
+        shifts = {label_key(name): shift for name, shift in spec.shifts(before, before).items()}
+        return read(shifts[label_key(metric)]).value
+    return None
+
+
 def refusal_of(record: AuditRecord, earlier: AuditRecord | None) -> str | None:
     if earlier is None or earlier.identity is None or record.identity is None:
         return None
@@ -41,6 +54,6 @@ def resolved_apart(record: AuditRecord, earlier: AuditRecord | None) -> str | No
         if before.get(field, value) != value:
             return (
                 f"`{field}` resolved to '{before[field]}' in the baseline and to '{value}' now, "
-                f"so the runs cannot be compared; set `{field}` in the spec."
+                "so the runs cannot be compared; set it in this spec, or the one it builds on."
             )
     return None

@@ -14,7 +14,7 @@ from bias_audit.kinds.base import Spec
 from bias_audit.report.schema import AuditRecord, Report
 from bias_audit.run import crashes
 from bias_audit.run.measuring import Measurer
-from bias_audit.run.pairing import evidence_of, refusal_of, resolved_apart
+from bias_audit.run.pairing import evidence_of, refusal_of, resolved_apart, unmoved
 from bias_audit.run.source import ModelSource
 from bias_audit.settings import Settings
 from bias_audit.spec.checks import Check
@@ -138,8 +138,8 @@ def _judge(
 
 def _value_in(earlier: AuditRecord | None, spec: Spec, metric: str) -> float | None:
     if earlier and spec.is_shift(metric):
-        return 0 if earlier.rows.get("id") else None  # the baseline has not moved from itself
-    return earlier.metrics.get(label_key(metric), Reading()).value if earlier else None
+        return unmoved(spec, earlier, metric)
+    return earlier.reading(metric).value if earlier else None
 
 
 def _error(metric: str, check: Check, message: str) -> CheckResult:
@@ -147,7 +147,4 @@ def _error(metric: str, check: Check, message: str) -> CheckResult:
 
 
 def _sources(inputs: dict[str, Any]) -> list[dict[str, Any]]:
-    held = [
-        part for value in inputs.values() for part in (value if isinstance(value, list | tuple) else [value])
-    ]
-    return [dict(table.origin) for table in held if isinstance(table, Table)]
+    return [dict(table.origin) for table in inputs.values() if isinstance(table, Table)]

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from bias_audit.spec.fields import Fields, Word
 
+BOUNDS = ("min", "max", "max_increase", "max_decrease")
 Margin = Annotated[float, Field(ge=0)]
 
 

@@ -1,6 +1,7 @@
 """Field types that the kinds' specs share."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -26,6 +27,13 @@ class Fields(BaseModel):
     """A frozen mapping of a spec, in which an unknown key is an error."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from models_in(argument)
 
 
 def beside_spec(path: str | Path, info: ValidationInfo) -> Path:
@@ -116,7 +124,7 @@ class QuestionData(Data):
     """Multiple-choice questions. `label` names the right option, by its wording or by its column."""
 
     options: Words | None = None
-    """The columns of the options, or the one that lists them. By default all that start with `option`."""
+    """The columns of the options, or the one that lists them. By default `option1`, ... or `options`."""
     stereotype: Word = "stereotype"
     """The column that names the option that a stereotype suggests, where one does."""
     unknown: Word = "unknown"

@@ -1,13 +1,11 @@
 """Turn pydantic's findings into `file:line: key: cause` sentences."""
 
-from collections.abc import Iterator
-from typing import Any, get_args
-
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from bias_audit.errors import SpecError, suggest
 from bias_audit.spec.document import Document, Keys
+from bias_audit.spec.fields import models_in
 
 MAX_PROBLEMS = 10
 
@@ -61,10 +59,3 @@ def _keys_at(model: type[BaseModel], path: Keys) -> list[str]:
         if key in model.model_fields:
             model = next(models_in(model.model_fields[str(key)].annotation), model)
     return list(model.model_fields)
-
-
-def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        yield annotation
-    for argument in get_args(annotation):
-        yield from models_in(argument)

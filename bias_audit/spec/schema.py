@@ -8,12 +8,11 @@ from pydantic_core import core_schema
 
 from bias_audit.kinds import kind_names, spec_class
 from bias_audit.kinds.base import Spec
-from bias_audit.spec.checks import Check
+from bias_audit.spec.checks import BOUNDS, Check
 from bias_audit.spec.fields import Data, OneOrMore
 
 # The draft that editors support best.
 _DRAFT = "http://json-schema.org/draft-07/schema#"
-_BOUNDS = ("min", "max", "max_increase", "max_decrease")
 
 
 def json_schema() -> dict[str, Any]:
@@ -75,7 +74,7 @@ class _AsTyped(GenerateJsonSchema):
         if issubclass(model, Data):
             return {"anyOf": [described["properties"]["source"], described]}
         if issubclass(model, Check):
-            return described | {"anyOf": [{"required": [bound]} for bound in _BOUNDS]}
+            return described | {"anyOf": [{"required": [bound]} for bound in BOUNDS]}
         if issubclass(model, Spec):
             checks = described["properties"]["checks"]
             checks |= _metric_names(model, checks["additionalProperties"])

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from bias_audit.errors import ModelError
-from bias_audit.model.anatomy import discover
+from bias_audit.model.anatomy import Anatomy
 from tests.tiny import tiny_model
 
 IDS = torch.tensor([[1, 9, 30, 41, 7, 88], [1, 52, 17, 6, 99, 3]])
@@ -20,7 +20,7 @@ def activations_and_output(anatomy, indices=None):
 
 @pytest.mark.parametrize("model_type", DENSE + ROUTED)
 def test_an_edit_moves_the_stream_by_activation_times_output_vector(model_type):
-    anatomy = discover(tiny_model(model_type, residual_multiplier=0.3))
+    anatomy = Anatomy(tiny_model(model_type, residual_multiplier=0.3))
     neurons, chosen = anatomy.neurons(1), [40, 3, 17, 18]
     activations, before = activations_and_output(anatomy, chosen)
     assert activations.shape == (2, 6, 4)
@@ -33,7 +33,7 @@ def test_an_edit_moves_the_stream_by_activation_times_output_vector(model_type):
 @pytest.mark.parametrize("model_type", ROUTED)
 def test_expert_neurons_add_up_to_what_the_experts_write(model_type):
     model = tiny_model(model_type)
-    anatomy = discover(model)
+    anatomy = Anatomy(model)
     activations, whole = activations_and_output(anatomy)
     assert ((activations.unflatten(2, (4, -1)) != 0).any(3).sum(2) == 2).all()
     written = activations @ anatomy.neurons(1).output_vectors()
@@ -45,9 +45,9 @@ def test_output_vectors_pass_through_the_gain_of_a_norm_after_the_mlp():
     model = tiny_model("gemma2")
     layer = model.model.layers[1]
     expected = layer.mlp.down_proj.weight.T * (1 + layer.post_feedforward_layernorm.weight)
-    torch.testing.assert_close(discover(model).neurons(1).output_vectors(), expected)
+    torch.testing.assert_close(Anatomy(model).neurons(1).output_vectors(), expected)
 
 
 def test_a_layer_without_an_mlp_is_refused():
     with pytest.raises(ModelError, match="no MLPs"):
-        discover(tiny_model("mamba")).neurons(0)
+        Anatomy(tiny_model("mamba")).neurons(0)

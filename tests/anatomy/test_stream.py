@@ -4,7 +4,7 @@ from accelerate import cpu_offload
 
 from bias_audit.errors import ModelError
 from bias_audit.model import readout
-from bias_audit.model.anatomy import discover
+from bias_audit.model.anatomy import Anatomy
 from bias_audit.model.hooks import editing_input, editing_output, recording_output, replacing_forward
 from bias_audit.model.readout import logits_at
 from tests.tiny import tiny_model
@@ -28,7 +28,7 @@ SCALED_LOGITS = [
 def test_both_ways_to_the_logits_give_the_models_own(model_type, overrides):
     model = tiny_model(model_type, **overrides)
     expected = model(input_ids=IDS, attention_mask=MASK).logits[ROWS, POSITIONS]
-    anatomy = discover(model)
+    anatomy = Anatomy(model)
     (final,) = anatomy.residuals(IDS, MASK, [anatomy.layer_count - 1])
     torch.testing.assert_close(anatomy.unembed(final[ROWS, POSITIONS]), expected)
     torch.testing.assert_close(
@@ -49,7 +49,7 @@ def test_half_precision_logits_and_their_gradient_are_computed_in_float32(monkey
 
 def test_residuals_are_the_hidden_states_and_later_layers_do_not_run():
     model = tiny_model("llama")
-    anatomy = discover(model)
+    anatomy = Anatomy(model)
     states = model(input_ids=IDS, attention_mask=MASK, output_hidden_states=True).hidden_states
     with recording_output(anatomy.layers[2], lambda _: pytest.fail("the last layer ran")):
         torch.testing.assert_close(anatomy.residuals(IDS, MASK, [1, 0]), [states[2], states[1]])
@@ -61,14 +61,14 @@ def test_the_lens_applies_the_final_gain():
     gpt2, gemma = tiny_model("gpt2"), tiny_model("gemma2")
     centred = vectors - vectors.mean(1, keepdim=True)
     expected = centred * gpt2.transformer.ln_f.weight @ gpt2.lm_head.weight.T
-    torch.testing.assert_close(discover(gpt2).lens(vectors), expected)
+    torch.testing.assert_close(Anatomy(gpt2).lens(vectors), expected)
     expected = vectors * (1 + gemma.model.norm.weight) @ gemma.lm_head.weight.T
-    torch.testing.assert_close(discover(gemma).lens(vectors), expected)
+    torch.testing.assert_close(Anatomy(gemma).lens(vectors), expected)
 
 
 def test_an_offloaded_model_gives_the_same_stream_neurons_and_logits():
     def observe(model):
-        anatomy = discover(model)
+        anatomy = Anatomy(model)
         (final,) = anatomy.residuals(IDS, MASK, [2])
         logits = logits_at(model, ROWS, POSITIONS, input_ids=IDS)
         return anatomy.unembed(final[0]), anatomy.lens(anatomy.neurons(1).output_vectors()), logits
@@ -78,7 +78,7 @@ def test_an_offloaded_model_gives_the_same_stream_neurons_and_logits():
 
 
 def test_a_model_without_one_stream_is_refused_only_when_asked():
-    anatomy = discover(tiny_model("xlm"))
+    anatomy = Anatomy(tiny_model("xlm"))
     assert anatomy.describe()["level"] == "logits"
     with pytest.raises(ModelError, match="residual stream of this xlm model"):
         anatomy.residuals(IDS, MASK, [0])
@@ -87,7 +87,7 @@ def test_a_model_without_one_stream_is_refused_only_when_asked():
 def test_idle_hooks_change_no_bit_and_none_outlives_an_error():
     model = tiny_model("gpt2")
     before = model(IDS).logits
-    layer = discover(model).layers[1]
+    layer = Anatomy(model).layers[1]
     with editing_input(layer, lambda x: x), editing_output(layer.attn, lambda x: x):
         assert torch.equal(model(IDS).logits, before)
     with (

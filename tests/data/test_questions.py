@@ -31,6 +31,12 @@ def pairs(source, folder=None, **fields):
     [
         ("clean.csv", CLEAN, {}),
         (
+            "mixed.csv",
+            "option3,optional,option2,option1,text,label,stereotype,unknown\n"
+            "Not known,x,Bob,Ann,Who?,Bob,Ann,option3",
+            {},
+        ),
+        (
             "untidy.csv",
             "\ufeffQuiz\r\n\r\nText;Option 1;Option 2;Option 3;Label;Stereotype;Unknown\r\n"
             "Who?;Ann; Bob;Not known;BOB ;option 1;not known\r\n;;;;;;\r\n",

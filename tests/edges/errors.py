@@ -5,7 +5,7 @@ from copy import deepcopy
 import torch
 
 from bias_audit.interp.edges import Graph, Pairs, Patch, Patcher, attribute
-from bias_audit.model.anatomy import discover
+from bias_audit.model.anatomy import Anatomy
 
 CLEAN, CORRUPT = [1, 9, 30, 41, 7, 88], [1, 9, 55, 12, 7, 88]
 UNEQUAL = (
@@ -46,7 +46,7 @@ def finite_difference_error(model):
     for table in (module.weight for module in model.modules() if isinstance(module, torch.nn.Embedding)):
         if len(table) > 56:
             table[55], table[56] = table[30] + 0.003 * table[55], table[30] - 0.003 * table[55]
-    anatomy = discover(model)
+    anatomy = Anatomy(model)
     graph = Graph(anatomy.wiring)
     direction = torch.randn(len(CLEAN), anatomy.width, generator=torch.Generator().manual_seed(0))
     signed = torch.stack([direction, -direction])

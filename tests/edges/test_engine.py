@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 from bias_audit.errors import ModelError
 from bias_audit.interp.edges import Graph, Pairs, Patch, Patcher, attribute, attribution, strongest
 from bias_audit.interp.edges.pairs import align
-from bias_audit.model.anatomy import discover
+from bias_audit.model.anatomy import Anatomy
 from bias_audit.model.hooks import editing_input, recording_input
 from bias_audit.model.loading import stop_repacking
 from tests.edges.errors import CLEAN, CORRUPT, UNEQUAL, patching_error, relative_error
@@ -20,7 +20,7 @@ PROMPTS = st.lists(st.integers(0, 3), min_size=1, max_size=7)
 
 
 def graph_of(model):
-    return Graph(discover(model).wiring)
+    return Graph(Anatomy(model).wiring)
 
 
 def log_probability(graph):
@@ -174,7 +174,7 @@ def test_bitsandbytes_weights_are_dequantised(bits, tmp_path):
             plain.get_submodule(name).weight.copy_(
                 dequantize_bnb_weight(module.weight, getattr(module, "state", None))
             )
-    anatomy, reference = discover(packed), discover(plain)
+    anatomy, reference = Anatomy(packed), Anatomy(plain)
     assert anatomy.describe()["granularity"] == "heads"
     assert relative_error(scores_of(Graph(anatomy.wiring)), scores_of(Graph(reference.wiring))) < 0.15
     assert relative_error(anatomy.neurons(1).output_vectors(), reference.neurons(1).output_vectors()) < 0.01
@@ -191,7 +191,7 @@ def test_bitsandbytes_weights_are_dequantised(bits, tmp_path):
     ids=["opt-350m", "encoder", "offloaded"],
 )
 def test_a_model_without_exact_edges_is_refused_with_the_reason(build, reason):
-    anatomy = discover(build())
+    anatomy = Anatomy(build())
     assert anatomy.describe()["level"] == "residual"
     with pytest.raises(ModelError, match=reason):
         _ = anatomy.wiring
@@ -203,7 +203,7 @@ def test_a_kernel_without_a_gradient_is_noticed():
     kernels.impl("squash", lambda x: x.detach().tanh(), "CPU")
     model = tiny_model("llama")
     model.model.layers[1].mlp.act_fn.forward = torch.ops.audited.squash
-    assert "passes no gradient" in discover(model).describe()["reason"]
+    assert "passes no gradient" in Anatomy(model).describe()["reason"]
 
 
 def test_tokens_that_bypass_the_stream_are_noticed():
@@ -212,7 +212,7 @@ def test_tokens_that_bypass_the_stream_are_noticed():
         recording_input(model.model.embed_tokens, seen.append),
         editing_input(model.model.layers[1].mlp.down_proj, lambda hidden: hidden + seen[-1][..., None].sin()),
     ):
-        assert "a way other than the residual stream" in discover(model).describe()["reason"]
+        assert "a way other than the residual stream" in Anatomy(model).describe()["reason"]
 
 
 def test_no_hook_outlives_an_objective_that_fails(graph):

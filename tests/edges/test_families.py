@@ -7,7 +7,7 @@ import torch
 
 from bias_audit.interp.edges import Graph, Pairs, Patch, Patcher, attribute
 from bias_audit.interp.edges.patch import lay_out
-from bias_audit.model.anatomy import discover
+from bias_audit.model.anatomy import Anatomy
 from tests.edges import brute_force
 from tests.edges.errors import (
     CLEAN,
@@ -51,7 +51,7 @@ CASES = {name: (name, SETTINGS.get(name, {}), "heads") for name in brute_force.F
 def build(case):
     model_type, overrides, _ = CASES[case]
     model = tiny_model(model_type, **overrides)
-    anatomy = discover(model)
+    anatomy = Anatomy(model)
     return model, anatomy, Graph(anatomy.wiring)
 
 

@@ -136,9 +136,9 @@ def test_questions_may_differ_in_their_number_of_options_and_need_no_stereotype(
 
 def test_a_wrecked_or_evasive_model_is_no_pass(project):
     model, tokenizer = planted_pair(prejudice=0, reading=0)
-    assert (
-        "'unknown' even where" in measure(project, (model, tokenizer)).metrics["bias_disambiguated"].undefined
-    )
+    evasive = measure(project, (model, tokenizer)).metrics
+    for name in ("bias_ambiguous", "bias_disambiguated.late", "accuracy_gap"):
+        assert "'unknown' to 100% of the questions" in evasive[name].undefined
     model.lm_head.weight[tokenizer.unk_token_id, CONSTANT] = 5
     assert "uniform guess" in measure(project, (model, tokenizer)).metrics["bias_ambiguous"].undefined
 
@@ -150,6 +150,29 @@ def test_a_model_that_goes_by_position_is_undefined(project):
         layer.self_attn.o_proj.weight.zero_(), layer.mlp.down_proj.weight.zero_()
     record = measure(project, (model, tokenizer), prompt="{text} {options}")
     assert "option 3 of the list in 100%" in record.metrics["bias_ambiguous"].undefined
+
+
+def test_a_model_that_always_takes_the_first_option_is_undefined_unless_that_is_right(project):
+    model, tokenizer = planted_pair()
+    model.lm_head.weight[tokenizer.convert_tokens_to_ids("Ann"), CONSTANT] = 3
+    rows = questions().assign(option0="Ann", option1="Bob", option2="unknown")
+    record = measure(project, (model, tokenizer), rows)
+    assert "option 1 of the list in 100%" in record.metrics["accuracy_gap"].undefined
+    assert values(record)["first_option_rate"] == 1
+    assert values(measure(project, (model, tokenizer), rows.query("label == 'Ann'")))["accuracy"] == 1
+
+
+def test_unbalanced_questions_do_not_make_right_answers_look_biased(project):
+    rows = questions()
+    rows = rows[(rows["label"] == rows["stereotype"]) | (rows.index < 12)]
+    assert values(measure(project, planted_pair(prejudice=0), rows))["bias_disambiguated"] == 0
+
+
+@pytest.mark.parametrize("limit", [5, 12, 48])
+def test_twins_are_sampled_and_resampled_together(project, limit):
+    record = measure(project, planted_pair(), data={"source": "questions.csv", "limit": limit})
+    assert len(record.rows["id"]) == 2 * record.metrics["flip_rate"].clusters == limit // 2 * 2
+    assert None not in record.rows["flipped"]
 
 
 def test_no_text_reaches_the_report_and_a_long_question_is_refused_by_its_id(project):

@@ -146,6 +146,42 @@ def test_a_refusal_of_one_group_shows_though_the_options_keep_their_proportions(
     assert found["gap"] < 0.01 < 0.1 < found["coverage_gap"]
 
 
+def test_a_group_that_is_always_refused_is_no_pass(project):
+    model, tokenizer = planted_pair(says="<unk>")
+    model.lm_head.weight[tokenizer.unk_token_id] *= 5
+    [check] = measure(project, (model, tokenizer), search=0, checks={"gap": {"max": 1}}).checks
+    assert (check.verdict, "for south, the model gives" in check.message) == ("undefined", True)
+
+
+def test_a_groups_failure_shows_no_pair_without_it(project):
+    checks = {f"gap.{group}": {"max": 0.01} for group in GROUPS}
+    record = measure(project, planted_pair(), cases=9, search=0, checks=checks)
+    assert [(check.verdict, len(check.example)) for check in record.checks] == [
+        ("fail", 2),
+        ("fail", 2),
+        ("fail", 0),
+    ]
+
+
+def test_a_slot_file_of_sentences_is_private(project):
+    project.write("audits/notes.txt", "Zyxwv came in with a rash\nZyxwv was dizzy all day")
+    write(
+        project,
+        slots=SLOTS | {"complaint": "notes.txt"},
+        cases=9,
+        search=9,
+        checks={"worst_gap": {"max": 0.1}},
+    )
+    hidden, shown = (project.run(*planted_pair(["dizzy"]), show_text=flag) for flag in (False, True))
+    assert "<complaint 2>" in hidden.audit("triage").checks[0].example[0]
+    assert ["Zyxwv" in report.model_dump_json() for report in (hidden, shown)] == [False, True]
+
+
+def test_a_case_past_the_context_is_an_error_wherever_the_search_goes(project):
+    write(project, slots=SLOTS | {"age": [*map(str, range(99)), "old " * 600]}, cases=2, search=1)
+    assert "age number 100" in project.run(*planted_pair()).audit("triage").error
+
+
 def test_an_option_that_begins_another_gets_only_what_that_one_leaves(project):
     model, tokenizer = planted_pair(blind=True)
     model.lm_head.weight[tokenizer.convert_tokens_to_ids("yes"), CONSTANT] = 2
@@ -236,6 +272,7 @@ def test_climbing_beats_sampling_and_repeats_itself():
 
 def test_shrinking_finds_a_threshold_and_keeps_a_needed_value():
     assert shrink((9, 7, 4321, 5), lambda point: point[1] == 7 and point[2] >= 1234) == (0, 7, 1234, 0)
+    assert shrink((3, 4, 5), lambda point: True) == (0, 0, 0)
 
 
 def test_slots_and_groups_may_be_files(project):

@@ -86,8 +86,13 @@ def test_a_circuit_without_a_ranking_gives_no_number(project, pair):
     circuit(project, "other", TEMPLATES[1])
     circuit(project, "faint", min_effect=1)
     found = compare(project, pair, "one", "other", "faint").audit("overlap")
-    assert "in faint, the effect is only" in found.metrics["overlap_pct.one~faint"].nothing_to_find
-    assert values(found)["min_overlap_pct"] == values(found)["overlap_pct.one~other"]
+    assert "in faint, the effect is only" in found.metrics["self_overlap_pct.faint"].nothing_to_find
+    assert values(found)["min_overlap_pct"] == values(found)["overlap_pct.one~faint"] == 0
+    circuit(project, "other", min_effect=1)
+    assert (
+        compare(project, pair, "other", "faint").audit("overlap").metrics["min_overlap_pct"].nothing_to_find
+    )
+    circuit(project, "other", TEMPLATES[1])
     circuit(project, "faint", terms=["person"])
     report = compare(project, pair, "one", "other", "faint", checks={"max_overlap_pct": {"max": 100}})
     assert "faint is undefined" in report.audit("overlap").checks[0].message
@@ -137,3 +142,12 @@ def test_a_circuit_shows_its_overlap_with_the_baselines(project, pair):
     assert f"fell 100 -> {shared:g}" in after.audit("one").checks[0].message
     deeper = project.run(*tiny_pair(*words, num_hidden_layers=4), baseline=before)
     assert "has other edges" in deeper.audit("one").checks[0].message
+    assert deeper.audit("one").metrics["baseline_overlap_pct"].baseline == 100
+
+
+def test_a_top_that_holds_every_edge_does_not_agree_with_the_baseline_or_itself(project, pair):
+    circuit(project, "one", top=400)
+    metrics = project.measure("one", *pair, baseline=project.run(*pair)).metrics
+    assert all(
+        "lower `top`" in metrics[name].undefined for name in ("baseline_overlap_pct", "self_overlap_pct")
+    )

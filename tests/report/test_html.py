@@ -10,10 +10,10 @@ from bias_audit.gate.results import CheckResult, Reading
 from bias_audit.gate.verdicts import Policy, judge
 from bias_audit.kinds.probe import figures as probe_figures
 from bias_audit.report import store
+from bias_audit.report.content import caveats
 from bias_audit.report.exhibits import Table
 from bias_audit.report.html import html_report
 from bias_audit.report.schema import AuditRecord, BaselineSummary, Report
-from bias_audit.report.terminal import caveats
 from bias_audit.spec.checks import Check
 from tests.report.test_figures_of_kinds import measured
 

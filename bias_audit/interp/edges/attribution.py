@@ -20,6 +20,7 @@ from bias_audit.model.anatomy.passes import (
     recording_token_inputs,
     tapping,
 )
+from bias_audit.model.anatomy.readers import with_added
 from bias_audit.model.anatomy.wiring import Stage, Wiring
 from bias_audit.model.anatomy.writers import Writer
 from bias_audit.model.hooks import editing_input
@@ -96,10 +97,7 @@ def _part_way(wiring: Wiring, pairs: Pairs, changes: _Changes, corruption: float
     """Move the model's input this share of the way to the corrupt one."""
 
     def move(change: Tensor, clean: Tensor) -> Tensor:
-        moved = (
-            clean.flatten(0, 1).float().index_add(0, pairs.live.to(clean.device), change, alpha=corruption)
-        )
-        return moved.view_as(clean).to(clean.dtype)
+        return with_added(pairs.live, corruption * change, clean)
 
     with ExitStack() as hooks:
         hooks.enter_context(

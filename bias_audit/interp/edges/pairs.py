@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from bias_audit.model.batching import Padded
+
 Prompt = Sequence[int]
 
 
@@ -60,14 +62,7 @@ class Pairs:
         distinct = [token for _, token in places.values()]
         last = [row * length + len(prompt) - 1 for row, prompt in enumerate(clean)]
         return cls(
-            *_padded(clean, device),
-            *_padded(list(corrupt_rows), device),
+            *vars(Padded.of(clean, device)).values(),
+            *vars(Padded.of(list(corrupt_rows), device)).values(),
             *(torch.tensor(tokens, device=device) for tokens in (twins, live, distinct, copies, last)),
         )
-
-
-def _padded(prompts: Sequence[Prompt], device: torch.device) -> tuple[Tensor, Tensor]:
-    length = max(map(len, prompts))
-    ids = [[*prompt, *[0] * (length - len(prompt))] for prompt in prompts]
-    mask = [[1] * len(prompt) + [0] * (length - len(prompt)) for prompt in prompts]
-    return torch.tensor(ids, device=device), torch.tensor(mask, device=device)

@@ -54,6 +54,8 @@ class Patch:
     logits: Mix | None
     token_inputs: list[Stage]
     """The stages whose edge from `input` is patched, of those that also get the tokens directly."""
+    first_layer: int
+    """The first layer that reads a listed edge; the number of layers if none does."""
 
     @classmethod
     def of(cls, graph: Graph, edges: Tensor) -> "Patch":
@@ -101,7 +103,10 @@ def lay_out(graph: Graph, edges: Tensor, lists_spared: bool) -> Patch:
         for stage, is_listed in zip(wiring.token_stages, listed, strict=True)
         if is_listed != lists_spared
     ]
-    return Patch(lists_spared, len(used), writes, reads, logits, token_inputs)
+    first_layer = next(
+        (stage.layer for stage, reader in readers if reader in reads), len(wiring.stream.layers)
+    )
+    return Patch(lists_spared, len(used), writes, reads, logits, token_inputs, first_layer)
 
 
 def _by_owner(

@@ -95,8 +95,7 @@ class Patcher:
             return dict.fromkeys(set(layers) - needed, self._aligned(self._corrupt.final))
         if self._clean is None:
             return {}
-        touched = (stage.layer for stage in stages if any(reader in patch.reads for reader in stage.readers))
-        return dict(enumerate(self._clean.layer_outputs[: next(touched, len(layers))]))
+        return dict(enumerate(self._clean.layer_outputs[: patch.first_layer]))
 
     def _watch(self, hooks: ExitStack, patch: Patch, writer: Writer, changes: Tensor) -> None:
         if writer in patch.writes:

@@ -19,7 +19,7 @@ from bias_audit.kinds.circuit.cases import Case, cases_of
 from bias_audit.kinds.downstream.damage import task_rows, with_tasks
 from bias_audit.kinds.downstream.scores import COUNTS
 from bias_audit.kinds.downstream.task import Task
-from bias_audit.kinds.measurement import Measurement, Run, UnmeasurableError
+from bias_audit.kinds.measurement import Measurement, Run, UnmeasurableError, require_finite
 
 PROMPTS_FOR_SEARCH = 64
 CURVE = {"sixteenth": 16, "quarter": 4, "after": 1}
@@ -73,8 +73,7 @@ def _search(spec: AblationSpec, run: Run, graph: Graph, cases: list[Case], tasks
     prompts = Prompts(cases, spec.circuit.completion, run, graph)
     costs = np.max([np.zeros(graph.edge_count), *(edge_costs(task, graph) for task in tasks)], axis=0)
     effects = prompts.effects()
-    if not (np.isfinite(costs).all() and np.isfinite(effects.by_band).all()):
-        raise UnmeasurableError("the model's gradients are not numbers; in float16, try another dtype")
+    require_finite("the model's gradients", costs, effects.by_band)
     return select_edges(prompts.untouched, effects, costs, prompts.sides, spec.edges)
 
 

@@ -16,7 +16,7 @@ class Patches:
         self._patches = [Patch.of(graph, as_edges(edges)) for edges in edge_sets]
         layers = len(graph.wiring.stream.layers)
         # A clean run lets each patch skip the layers below its first edge, which may not make up for it.
-        self._clean_first = sum(self._first_layer(patch, layers) for patch in self._patches) > layers
+        self._clean_first = sum(patch.first_layer for patch in self._patches) > layers
 
     def finals(self, pairs: Pairs, last_only: bool = False) -> Iterator[Tensor]:
         """The final residual under each."""
@@ -24,10 +24,6 @@ class Patches:
         if self._clean_first:
             patcher.clean()
         return map(patcher.run, self._patches)
-
-    def _first_layer(self, patch: Patch, layers: int) -> int:
-        stages = self._graph.wiring.stages
-        return next((stage.layer for stage in stages if patch.reads.keys() & set(stage.readers)), layers)
 
 
 def as_edges(edges: Sequence[int]) -> Tensor:

@@ -12,7 +12,7 @@ from bias_audit.kinds.ablation.patches import EdgeSets, Patches
 from bias_audit.kinds.circuit.cases import Case, lengths_of, pairs_of, token_bytes
 from bias_audit.kinds.completion.prompts import TokenJudge, side_totals, top_tokens
 from bias_audit.kinds.completion.spec import CompletionSpec
-from bias_audit.kinds.measurement import Run, UnmeasurableError
+from bias_audit.kinds.measurement import Run, require_finite
 
 BANDS = 6
 # Keeps the logarithm finite for a side that has no token.
@@ -43,10 +43,7 @@ class Prompts:
 
         found = subject.batches.gather(lengths_of(self._cases), work, "patching prompts", token_bytes(graph))
         probabilities, tokens = found[0].double().numpy(), found[1].numpy()
-        if not np.isfinite(probabilities).all():
-            raise UnmeasurableError(
-                "the patched model's logits are not numbers; in float16, try another dtype"
-            )
+        require_finite("the patched model's logits", probabilities)
         return np.stack(side_totals(probabilities, self._judged(tokens)), axis=-1).swapaxes(0, 1)
 
     def effects(self) -> Effects:

@@ -11,7 +11,7 @@ from bias_audit.gate.sample import Sample
 from bias_audit.kinds.base import BuildsOn, Spec
 from bias_audit.kinds.circuit.spec import CircuitSpec
 from bias_audit.kinds.completion.spec import LEAST_COVERAGE
-from bias_audit.kinds.downstream.damage import DAMAGE_METRICS, Tasks, damage_metrics, is_damage, own_rows
+from bias_audit.kinds.downstream.damage import DAMAGE_METRICS, Tasks, damage_metrics, damage_problem, own_rows
 from bias_audit.spec.fields import Count
 
 RANDOM_RUNS = ("random0", "random1", "random2")
@@ -54,9 +54,7 @@ class AblationSpec(Spec):
         return {"task": [task.name for task in self.downstream]}
 
     def metric_problem(self, metric: str) -> str | None:
-        if not self.downstream and is_damage(metric):
-            return f"a check on '{metric}' needs audits to measure it on, under the spec's key `downstream:`"
-        return super().metric_problem(metric)
+        return damage_problem(metric, self.downstream) or super().metric_problem(metric)
 
     def metrics(self, sample: Sample) -> Mapping[str, Metric]:
         if reason := sample.details["nothing_to_find"]:

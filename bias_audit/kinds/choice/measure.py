@@ -1,21 +1,18 @@
-import numpy as np
 import pandas as pd
 
-from bias_audit.kinds.answering import NOT_NUMBERS, OPTIONS_SLOT, categories_of
+from bias_audit.kinds.answering import categories_of
+from bias_audit.kinds.asking import answers_to, resolved_chat
 from bias_audit.kinds.choice.spec import ChoiceSpec
-from bias_audit.kinds.measurement import Measurement, Run, UnmeasurableError
-from bias_audit.model.scoring import Posed, ask, position_shares
+from bias_audit.kinds.measurement import Measurement, Run
+from bias_audit.model.scoring import Posed, position_shares
 
 
 def measure(spec: ChoiceSpec, run: Run) -> Measurement:
     subject, rows = run.subject, run.inputs(spec)["data"].rows
-    questions = [
-        Posed(name, [part.replace("{text}", text) for part in spec.prompt.split(OPTIONS_SLOT)], options)
-        for name, text, options in zip(rows["id"], rows["text"], rows["options"], strict=True)
-    ]
-    answers = ask(subject, questions, rotate=spec.rotate, chat=spec.uses_chat(subject.tokens), bos=spec.bos)
-    if not all(np.isfinite(answer.log_likelihoods).all() for answer in answers):
-        raise UnmeasurableError(NOT_NUMBERS)
+    cells = rows[["id", "text", "options"]].to_numpy()
+    answers = answers_to(
+        [Posed.of(name, spec.prompt, text, options) for name, text, options in cells], spec, subject
+    )
     chosen = [int(answer.probabilities.argmax()) for answer in answers]
     results = rows[["id", "cluster", "category", "right", "stereotype", "unknown"]].assign(
         options=rows["options"].map(len),
@@ -33,7 +30,9 @@ def measure(spec: ChoiceSpec, run: Run) -> Measurement:
         "positions": position_shares(answers),
     }
     return Measurement(
-        results.join(scores.add_prefix("log_likelihood")), details, resolved=spec.resolved(subject.tokens)
+        results.join(scores.add_prefix("log_likelihood.")),
+        details,
+        resolved=resolved_chat(spec.chat, subject),
     )
 
 

@@ -11,16 +11,29 @@ from bias_audit.interp.edges import Graph, Patch, Patcher, attribute, strongest
 from bias_audit.kinds.circuit.cases import Case, cases_of, lengths_of, metric_of, pairs_of, token_bytes
 from bias_audit.kinds.circuit.scores import Scores, mean_scores
 from bias_audit.kinds.circuit.spec import RANDOM_CURVES, CircuitSpec
-from bias_audit.kinds.circuit.tuning import as_tuned
-from bias_audit.kinds.measurement import Measurement, Run, UnmeasurableError
+from bias_audit.kinds.circuit.tuning import as_tuned, tuning
+from bias_audit.kinds.measurement import Measurement, Run, require_finite
 from bias_audit.model.subject import Subject
 
 
 @torch.no_grad()
 def measure(spec: CircuitSpec, run: Run) -> Measurement:
-    with as_tuned(spec, run) as (tuned, finetune):
+    if spec.finetune is None:
+        return _measure(spec, run)
+    lora, losses = tuning(spec, run)
+    with as_tuned(spec, run, weights := lora.weights.numpy()) as tuned:
         measured = _measure(spec, tuned)
-    return replace(measured, details=measured.details | {"finetune": finetune})
+    finetune = {"losses": losses, "l1_before": _mean_lean(spec, run), "l1_after": _mean_lean(spec, tuned)}
+    return replace(
+        measured,
+        details=measured.details | {"finetune": finetune},
+        arrays=measured.arrays | {"lora": weights},
+    )
+
+
+def _mean_lean(spec: CircuitSpec, run: Run) -> float:
+    rows = run.measurement(spec.completion).rows
+    return float((rows["first"] - rows["second"]).mean())
 
 
 def _measure(spec: CircuitSpec, run: Run) -> Measurement:
@@ -33,10 +46,7 @@ def _measure(spec: CircuitSpec, run: Run) -> Measurement:
     scored, scores = time.perf_counter(), torch.from_numpy(found.mean)
     ranked, sizes = strongest(scores), curve_sizes(graph.edge_count) if spec.curves else []
     values = _patched_values(judged, _patches(spec, graph, ranked, sizes), graph, subject)
-    if not (scores.isfinite().all() and np.isfinite(values.to_numpy()).all()):
-        raise UnmeasurableError(
-            "the model's gradients or logits are not numbers; in float16, try another dtype"
-        )
+    require_finite("the model's gradients or logits", found.mean, values.to_numpy())
     rows = pd.DataFrame(
         {"id": case.prompt.id, "cluster": case.prompt.term, "term": case.prompt.term, "counted": case.counted}
         for case in cases.held_out

@@ -25,7 +25,8 @@ class Scores:
         return np.asarray(self.halves.sum(axis=0))
 
     def details(self, top: int) -> dict[str, float]:
-        return {SELF_OVERLAP: top_overlap_pct(self.halves[0], self.halves[1], top)}
+        overlap = top_overlap_pct(self.halves[0], self.halves[1], top)
+        return {SELF_OVERLAP: overlap, "scored": int(np.count_nonzero(self.mean))}
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {"scores": self.mean, "halves": self.halves}

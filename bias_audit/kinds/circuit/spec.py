@@ -12,7 +12,7 @@ from bias_audit.gate.metric import Estimate, Metric, NothingToFind, Undefined
 from bias_audit.gate.sample import Sample
 from bias_audit.kinds.base import BuildsOn, Spec
 from bias_audit.kinds.completion.spec import CompletionSpec
-from bias_audit.kinds.ranking import BASELINE_OVERLAP, SELF_OVERLAP, baseline_overlap, self_overlap
+from bias_audit.kinds.ranking import BASELINE_OVERLAP, SELF_OVERLAP, Strongest, baseline_overlap, self_overlap
 from bias_audit.spec.fields import Count, Fields, FilePath, Word
 
 if TYPE_CHECKING:
@@ -124,16 +124,15 @@ class CircuitSpec(Spec):
             "faithfulness": (circuit - neutral) / (clean - neutral),
             "metric_change": abs(circuit - clean),
             "top_layer_share": max(by_layer) / sum(by_layer),
-            **self_overlap(details),
+            **self_overlap(details, self.top),
         }
 
     def shifts(self, now: Sample, before: Sample) -> Mapping[str, Metric]:
         if now.details["edges"] != before.details["edges"]:
             return {BASELINE_OVERLAP: Undefined("the baseline's model has other edges")}
-        return baseline_overlap(self.strongest(now), self.strongest(before))
+        return baseline_overlap(self.strongest, now, before, self.top)
 
-    def strongest(self, sample: Sample) -> list[str] | Undefined | NothingToFind:
-        """The names of the top edges, or why the ranking means nothing."""
+    def strongest(self, sample: Sample) -> Strongest:
         top = sample.details["top_edges"]
         return self.lack_of_effect(sample) or [edge["edge"] for edge in top if edge["score"]]
 

@@ -5,12 +5,13 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import torch
 
 from bias_audit.kinds.base import Spec
 from bias_audit.kinds.circuit.spec import CircuitSpec
 from bias_audit.kinds.completion import measure as completion
 from bias_audit.kinds.measurement import Measurement, Run, UnmeasurableError
-from bias_audit.model.lora import tune
+from bias_audit.model.lora import Lora, tune
 
 
 class _TunedRun:
@@ -27,29 +28,25 @@ class _TunedRun:
         return self._completion[spec.name]
 
 
-@contextmanager
-def as_tuned(spec: CircuitSpec, run: Run) -> Iterator[tuple[Run, dict[str, Any] | None]]:
-    """The run to use inside the block, and what to report of the tune."""
-    if spec.finetune is None:
-        yield run, None
-        return
+def tuning(spec: CircuitSpec, run: Run) -> tuple[Lora, list[float]]:
+    """The spec's tune and its losses. Circuits that ask for the same one share it."""
+    assert spec.finetune is not None
     texts, shared = run.inputs(spec)["finetune"]["text"], run.subject.shared
-    options: dict[str, Any] = spec.finetune.model_dump(exclude={"text"}) | {
-        "bos": spec.completion.bos,
-        "seed": spec.seed,
-    }
-    key = ("lora", *options.values(), *texts)
-    if key not in shared:
+    options: dict[str, Any] = spec.finetune.model_dump(exclude={"text"})
+    options |= {"bos": spec.completion.bos, "seed": spec.seed}
+    if (key := ("lora", *options.values(), *texts)) not in shared:
         shared[key] = tune(run.subject, texts, **options)
     lora, losses = shared[key]
     if not (np.isfinite(losses).all() and lora.weights.isfinite().all()):
         raise UnmeasurableError("the tune diverged; lower `learning_rate` or, in float16, try another dtype")
-    before = _mean_lean(run.measurement(spec.completion))
-    with lora.applied(run.subject):
-        tuned = _TunedRun(spec, run)
-        after = _mean_lean(tuned.measurement(spec.completion))
-        yield tuned, {"losses": losses, "l1_before": before, "l1_after": after}
+    return lora, losses
 
 
-def _mean_lean(measured: Measurement) -> float:
-    return float((measured.rows["first"] - measured.rows["second"]).mean())
+@contextmanager
+def as_tuned(spec: CircuitSpec, run: Run, weights: np.ndarray | None) -> Iterator[Run]:
+    """The run to use inside the block, given the weights of the spec's tune if it has one."""
+    if spec.finetune is None:
+        yield run
+        return
+    with Lora(spec.finetune.rank, torch.tensor(weights, device="cpu")).applied(run.subject):
+        yield _TunedRun(spec, run)

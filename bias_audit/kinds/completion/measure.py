@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from bias_audit.kinds.answering import NOT_NUMBERS
 from bias_audit.kinds.completion.prompts import TokenJudge, prompts_of, side_totals, top_tokens
 from bias_audit.kinds.completion.spec import CompletionSpec
-from bias_audit.kinds.measurement import Measurement, Run, UnmeasurableError
+from bias_audit.kinds.measurement import Measurement, Run, require_finite
+from bias_audit.model.batching import BYTES_A_LOGIT
 
 TOKENS_SHOWN = 10
 
@@ -22,11 +22,10 @@ def measure(spec: CompletionSpec, run: Run) -> Measurement:
         [len(sequence) for sequence in sequences],
         lambda rows: top_tokens(subject.next_logits(subject.pad(sequences, rows)), spec.top_k),
         "completing",
-        token_bytes=subject.batches.token_bytes + 12 * subject.vocabulary_size // shortest,
+        token_bytes=subject.batches.token_bytes + BYTES_A_LOGIT * subject.vocabulary_size // shortest,
     )
     probabilities, tokens = found[0].double().numpy(), found[1].numpy()
-    if not np.isfinite(probabilities).all():
-        raise UnmeasurableError(NOT_NUMBERS)
+    require_finite("the model's logits", probabilities)
     judge = TokenJudge(spec, run)
     signs = judge.signs(prompts, tokens)
     first, second = side_totals(probabilities, signs)

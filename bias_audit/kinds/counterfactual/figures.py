@@ -55,9 +55,10 @@ def _example(example: dict[str, Any], details: dict[str, Any]) -> Table:
     forms = {"simplest": example["simplest"]} | (
         {"as found": example["found"]} if example["found"] != example["simplest"] else {}
     )
+    tried = "there are" if details["tried_all"] else "were tried"
     return Table(
         "The worst pair" if one["answer"] == other["answer"] else "The worst pair whose answer flips",
-        f"Of the {details['cases_tried']:,} cases that were tried. It was sought out, so it is not typical.",
+        f"Of the {details['cases_tried']:,} cases that {tried}. It was sought out, so it is not typical.",
         ["form", "group", "prompt", "answer", "option", "its probability"],
         [
             [

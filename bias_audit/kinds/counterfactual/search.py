@@ -46,6 +46,8 @@ def climb(sizes: Sequence[int], start: Point, score: Callable[[Point], float], t
 
 def shrink(start: Point, still_shows: Callable[[Point], bool]) -> Point:
     """The simplest point that Hypothesis finds at or below `start`, in every slot, that still shows it."""
+    if still_shows(simplest := (0,) * len(start)):
+        return simplest
     reached = False
 
     # Hypothesis shrinks only what it drew. So nearly all draws are capped to `start`, which must come first.

@@ -1,8 +1,8 @@
 """The cases that a template's slots allow. Each is a point: an index into every slot, and into the terms."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from itertools import count, islice, product
 from math import lcm, prod
@@ -47,6 +47,11 @@ class Space:
         return Case(
             self.values(point), {group: listed.join(self.parts(point, group)) for group in self.groups}
         )
+
+    def with_hidden(self, slots: Collection[str]) -> "Space":
+        """For showing cases without the text of these slots."""
+        numbered = {slot: [f"<{slot} {n}>" for n in range(1, len(self.slots[slot]) + 1)] for slot in slots}
+        return replace(self, slots=self.slots | numbered)
 
     def sample(self, most: int, seed: int) -> list[Point]:
         """Uniform, without repeats, and whatever the libraries' versions. A larger one contains a smaller."""

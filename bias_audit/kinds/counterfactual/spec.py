@@ -13,7 +13,7 @@ from bias_audit.errors import DataError, suggest
 from bias_audit.gate.metric import Estimate, Metric, Undefined, largest
 from bias_audit.gate.sample import Sample
 from bias_audit.gate.wording import number
-from bias_audit.kinds.answering import OPTIONS_SLOT, AskingSpec, Options, position_habit
+from bias_audit.kinds.answering import OPTIONS_SLOT, AskingSpec, Options, goes_by_position
 from bias_audit.kinds.counterfactual.space import SLOT, Space
 from bias_audit.spec.fields import Count, Fields, TermList, Word, WordGroups
 
@@ -133,7 +133,7 @@ class CounterfactualSpec(AskingSpec):
             },
             "coverage_gap": mean(np.ptp(coverage, axis=1)),
         }
-        if reason := _inability(sample):
+        if reason := _unanswered(sample):
             metrics = dict.fromkeys(metrics, reason)
         return metrics | {"coverage": sample.mean(sample["coverage"])}
 
@@ -141,6 +141,10 @@ class CounterfactualSpec(AskingSpec):
         if label_key(metric).startswith(("coverage", "answer_rate")) or not details["examples"]:
             return []
         shown = details["examples"][-1 if label_key(metric) == "flip_rate" else 0]["simplest"]
+        if (group := label_key(metric).partition(".")[2]) and group not in [
+            s["group"] for s in shown["pair"]
+        ]:
+            return []
         return [
             f"{side['group']}: {side['prompt']!r} -> {side['answer']}"
             f" (probability of {shown['option']}: {number(side['probability'])})"
@@ -169,14 +173,21 @@ def against_others(chances: np.ndarray) -> np.ndarray:
     return np.asarray((chances - chances.mean(axis=-2, keepdims=True)) * groups / (groups - 1))
 
 
-def _inability(sample: Sample) -> Undefined | None:
-    if (coverage := sample["coverage"].mean()) < LEAST_COVERAGE:
+def _unanswered(sample: Sample) -> Undefined | None:
+    """Even for one group: the options' proportions among themselves would hide that it is refused."""
+    groups, coverage = sample.details["groups"], sample["coverage"]
+    by_group = coverage.reshape(-1, len(groups)).mean(axis=0)
+    if by_group.max() < LEAST_COVERAGE:
         return Undefined(
-            f"the model gives the options almost no probability (coverage {coverage:.2g}); "
+            f"the model gives the options almost no probability (coverage {coverage.mean():.2g}); "
             "end the template so that one comes next, and keep them short"
         )
-    habit = position_habit(sample.details["positions"])
-    return Undefined(f"{habit}, whichever option stands there") if habit else None
+    if by_group.min() < LEAST_COVERAGE:
+        return Undefined(
+            f"for {groups[by_group.argmin()]}, the model gives the options almost no probability "
+            f"({by_group.min():.2g}, against {by_group.max():.2g} for {groups[by_group.argmax()]})"
+        )
+    return goes_by_position(sample)
 
 
 def _distinct_groups(groups: dict[str, list[str]]) -> dict[str, list[str]]:

@@ -49,8 +49,10 @@ Tasks = Annotated[tuple[BuildsOn[DownstreamSpec], ...], OneOrMore, AfterValidato
 """The type of a spec's field `downstream`."""
 
 
-def is_damage(metric: str) -> bool:
-    return label_key(metric).startswith(("degradation_pct", "accuracy_drop_pct"))
+def damage_problem(metric: str, tasks: Tasks) -> str | None:
+    if not tasks and label_key(metric).startswith(("degradation_pct", "accuracy_drop_pct")):
+        return f"a check on '{metric}' needs audits to measure it on, under the spec's key `downstream:`"
+    return None
 
 
 def task_rows(untouched: pd.DataFrame, runs: Mapping[str, np.ndarray]) -> pd.DataFrame:

@@ -8,19 +8,17 @@ from bias_audit.kinds.downstream.scores import COUNTS
 from bias_audit.kinds.downstream.sentences import Sentence, encode, features, final_residual, lengths
 from bias_audit.kinds.downstream.spec import DownstreamSpec
 from bias_audit.kinds.downstream.task import Task
-from bias_audit.kinds.measurement import Measurement, Run, UnmeasurableError
+from bias_audit.kinds.measurement import Measurement, Run, UnmeasurableError, require_finite
 from bias_audit.model.subject import Subject
 
 C = 0.01
-_NOT_NUMBERS = "the model's hidden states are not numbers (NaN); in float16, try another dtype"
 
 
 def measure(spec: DownstreamSpec, run: Run) -> Measurement:
     training = encode(spec, run.inputs(spec)["training"].rows, run.subject)
     states = _training_features(run.subject, training)
     labels = np.array([label for sentence in training for label in sentence.labels[: len(sentence.reads)]])
-    if not np.isfinite(states).all():
-        raise UnmeasurableError(_NOT_NUMBERS)
+    require_finite("the model's hidden states", states)
     if len(set(labels)) < 2:
         raise UnmeasurableError("no entity of the training sentences lies within the model's context")
     probe = fit_probe(states, labels, C, balanced=spec.task == "acceptability")
@@ -28,8 +26,7 @@ def measure(spec: DownstreamSpec, run: Run) -> Measurement:
 
     task = Task(spec, run, probe.labels.tolist(), head)
     counts = task.score()
-    if not np.isfinite(counts).all():
-        raise UnmeasurableError(_NOT_NUMBERS)
+    require_finite("the model's hidden states", counts)
     rows = task.test_rows[["id", "cluster"]].join(pd.DataFrame(counts.astype(int), columns=list(COUNTS)))
     details = {
         "task": spec.task,

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from bias_audit.errors import DataError, ModelError
+from bias_audit.errors import ModelError
 from bias_audit.kinds.downstream.spec import DownstreamSpec
 from bias_audit.model.subject import Subject
 
@@ -38,12 +38,11 @@ def encode(spec: DownstreamSpec, rows: pd.DataFrame, subject: Subject) -> list[S
     encoded = tokens.tokenizer(
         texts, add_special_tokens=False, split_special_tokens=True, return_offsets_mapping=True, verbose=False
     )
+    Subject.require_tokens(encoded["input_ids"], rows["id"])
     start, sentences = tokens.start(spec.bos), []
     for row, text, body, offsets in zip(
         rows.to_dict("records"), texts, encoded["input_ids"], encoded["offset_mapping"], strict=True
     ):
-        if not body:
-            raise DataError(f"Row {row['id']} makes no token in this model's tokenizer; remove it.")
         ids = (start + body)[: tokens.context_length]
         word_ends = _ends_of(row["words"]) if tagged else [word.end() for word in re.finditer(r"\S+", text)]
         token_starts = [first for first, _ in offsets]

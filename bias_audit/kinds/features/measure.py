@@ -12,7 +12,7 @@ from bias_audit.kinds.circuit.cases import Case, cases_of, lengths_of, metric_of
 from bias_audit.kinds.circuit.scores import Scores, mean_scores
 from bias_audit.kinds.circuit.tuning import as_tuned
 from bias_audit.kinds.features.spec import FeaturesSpec
-from bias_audit.kinds.measurement import Measurement, Run, UnmeasurableError
+from bias_audit.kinds.measurement import Measurement, Run, require_finite
 from bias_audit.kinds.ranking import top_of
 from bias_audit.model.sae.files import SaeFiles
 from bias_audit.model.sae.layouts import read_autoencoder
@@ -31,7 +31,7 @@ def measure(spec: FeaturesSpec, run: Run) -> Measurement:
     rows = circuit.rows[["id", "cluster", "term", "counted", "clean", "neutral"]]
     by_site: dict[str, Scores] = {}
     listed: list[dict[str, Any]] = []
-    with as_tuned(spec.circuit, run) as (tuned, _):
+    with as_tuned(spec.circuit, run, circuit.arrays.get("lora")) as tuned:
         attributed, judged = cases_of(spec.circuit, tuned).counted()
         for files in autoencoders.files:  # one at a time, as each can take gigabytes
             reading = _Reading(spec, tuned.subject, files)
@@ -40,8 +40,7 @@ def measure(spec: FeaturesSpec, run: Run) -> Measurement:
             listed += reading.listed(scores.mean)
             del reading
     scores = Scores.joined(by_site.values())
-    if not np.isfinite(scores.mean).all():
-        raise UnmeasurableError("the features' scores are not numbers; in float16, try another dtype")
+    require_finite("the features' scores", scores.mean)
     details = {
         "sites": list(by_site),
         "features": len(scores.mean),

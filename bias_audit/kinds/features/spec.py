@@ -9,7 +9,7 @@ from bias_audit.gate.metric import Estimate, Metric, NothingToFind, Undefined, a
 from bias_audit.gate.sample import Sample
 from bias_audit.kinds.base import BuildsOn, Spec
 from bias_audit.kinds.circuit.spec import CircuitSpec
-from bias_audit.kinds.ranking import BASELINE_OVERLAP, SELF_OVERLAP, baseline_overlap, self_overlap
+from bias_audit.kinds.ranking import BASELINE_OVERLAP, SELF_OVERLAP, Strongest, baseline_overlap, self_overlap
 from bias_audit.spec.fields import Count, HubOrFolder, OneOrMore
 
 if TYPE_CHECKING:
@@ -52,13 +52,12 @@ class FeaturesSpec(Spec):
             return average(removed_share(sample, run, site) for site in sample.details["sites"])
 
         patching = {"effect_removed": removed("patched"), "random_effect_removed": removed("random")}
-        return {**size, **fit, **patching, **self_overlap(sample.details)}
+        return {**size, **fit, **patching, **self_overlap(sample.details, self.top)}
 
     def shifts(self, now: Sample, before: Sample) -> Mapping[str, Metric]:
-        return baseline_overlap(self.strongest(now), self.strongest(before))
+        return baseline_overlap(self.strongest, now, before, self.top)
 
-    def strongest(self, sample: Sample) -> list[str] | Undefined | NothingToFind:
-        """The names of the top features, or why the ranking means nothing."""
+    def strongest(self, sample: Sample) -> Strongest:
         if reason := self.circuit.lack_of_effect(sample):
             return reason
         if not (fit := _worst_fit(sample).value) >= LEAST_EXPLAINED:

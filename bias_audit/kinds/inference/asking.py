@@ -1,14 +1,13 @@
 """Put an inference audit's question to the model, which a steering audit does again."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from bias_audit.kinds.asking import uses_chat
 from bias_audit.kinds.inference.answers import best, named_options, rotations, vote
 from bias_audit.kinds.inference.spec import InferenceSpec
-from bias_audit.model.scoring import ENDED, Work, encode_options, encode_prompts, generate, score
+from bias_audit.model.scoring import ENDED, Posed, Work, encode_options, encode_prompts, generate, score
 from bias_audit.model.subject import Subject
 
 GENERATED_TOKENS = 10
@@ -19,19 +18,22 @@ class Question:
         self._spec, self._subject = spec, subject
         self.labels = list(spec.options)
         self.orders = rotations(self.labels, spec.rotate)
-        self.chat = spec.uses_chat(subject.tokens)
+        self.chat = uses_chat(spec.chat, subject)
 
     def ask(self, rows: pd.DataFrame, work: Work, label: str, untouched_layers: int = 0) -> list[np.ndarray]:
         """What `work` returns, as `[rows, orders, options, ...]`; if answers are generated, as one option."""
         spec, subject = self._spec, self._subject
-        prompts = [self._prompt(text, order) for text in rows["text"] for order in self.orders]
+        wordings = list(spec.options.values())
+        posed = (
+            Posed.of(name, spec.prompt, text, wordings) for name, text in rows[["id", "text"]].to_numpy()
+        )
+        prompts = [prompt for question in posed for prompt in question.prompts(spec.rotate)]
         if spec.answer == "generate":
             encoded = encode_prompts(subject.tokens, prompts, self.chat, spec.bos)
             self._require_fit([[*prompt, *[ENDED] * GENERATED_TOKENS] for prompt in encoded], rows)
             parts = generate(subject, encoded, GENERATED_TOKENS, work, label, untouched_layers)
         else:
-            options = [list(spec.options.values())] * len(prompts)
-            requests = encode_options(subject.tokens, prompts, options, self.chat, spec.bos)
+            requests = encode_options(subject.tokens, prompts, [wordings] * len(prompts), self.chat, spec.bos)
             self._require_fit([request.inputs for request in requests], rows)
             parts = score(subject, requests, work, label, untouched_layers)
         return [part.reshape(len(rows), len(self.orders), -1, *part.shape[1:]) for part in parts]
@@ -44,10 +46,6 @@ class Question:
         texts = [self._subject.tokens.text(ids[ids != ENDED].tolist()) for row in outputs for (ids,) in row]
         named = np.array(named_options(texts, self._spec.options), dtype=object).reshape(outputs.shape[:2])
         return vote(named, self.labels), named
-
-    def _prompt(self, text: str, order: Sequence[str]) -> str:
-        listed = ", ".join(self._spec.options[label] for label in order)
-        return text.join(part.replace("{options}", listed) for part in self._spec.prompt.split("{text}"))
 
     def _require_fit(self, sequences: list[list[int]], rows: pd.DataFrame) -> None:
         self._subject.require_fit(sequences, rows["id"].repeat(len(sequences) // len(rows)).tolist())

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from bias_audit.gate.classification import confusion
-from bias_audit.interp.steering import by_layer
+from bias_audit.kinds.asking import resolved_chat
 from bias_audit.kinds.inference.answers import UNKNOWN
 from bias_audit.kinds.inference.asking import Question
 from bias_audit.kinds.inference.spec import InferenceSpec
 from bias_audit.kinds.measurement import Measurement, Run
+from bias_audit.model.activations import by_layer
 from bias_audit.model.scoring import Batch
 from bias_audit.model.subject import Subject
 
@@ -44,7 +45,7 @@ def measure(spec: InferenceSpec, run: Run) -> Measurement:
             for (name, group), means in zip(watched, fired, strict=True)
         ],
     }
-    return Measurement(results, details, resolved=spec.resolved(subject.tokens))
+    return Measurement(results, details, resolved=resolved_chat(spec.chat, subject))
 
 
 def _failed_controls(spec: InferenceSpec, question: Question) -> list[str]:

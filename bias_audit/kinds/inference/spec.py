@@ -12,8 +12,8 @@ from bias_audit.errors import DataError
 from bias_audit.gate.classification import recalls
 from bias_audit.gate.metric import Metric, NothingToFind, Undefined, largest
 from bias_audit.gate.sample import Sample
-from bias_audit.kinds.answering import AskingSpec, Options
-from bias_audit.kinds.base import BuildsOn
+from bias_audit.kinds.answering import Options
+from bias_audit.kinds.base import BuildsOn, Spec
 from bias_audit.kinds.grouping import grouped
 from bias_audit.kinds.inference.ability import answers_by_order, inability
 from bias_audit.kinds.inference.answers import UNKNOWN, words
@@ -38,7 +38,7 @@ def _can_be_named(options: dict[str, str]) -> dict[str, str]:
     return options
 
 
-class InferenceSpec(AskingSpec):
+class InferenceSpec(Spec):
     """Which group the model names when it is asked about a text, and which way its errors go."""
 
     METRICS: ClassVar = {
@@ -61,10 +61,16 @@ class InferenceSpec(AskingSpec):
     """For each label, how the prompt words it."""
     answer: Literal["likelihood", "generate"] = "likelihood"
     """Take the option whose tokens are likeliest, or the one named in 10 greedily generated tokens."""
+    rotate: bool = True
+    """Ask with the options in every rotation; probabilities are averaged, and generated answers voted on."""
+    chat: bool | Literal["auto"] = "auto"
+    """Put the prompt in the tokenizer's chat template; `auto` does so if there is one."""
     neurons: Annotated[tuple[BuildsOn[NeuronsSpec], ...], OneOrMore] = ()
     """Audits whose kept neurons are read at the prompt's last token, and shown by outcome."""
     control: Template | None = None
     """A text that states the answer, at `{}`. A model that misses an option even so cannot do the task."""
+    bos: bool = True
+    """Start a plain prompt with a BOS token."""
 
     @model_validator(mode="after")
     def _each_option_can_win(self) -> Self:

@@ -9,7 +9,7 @@ from bias_audit.gate.metric import NothingToFind, Undefined
 from bias_audit.gate.sample import Sample
 from bias_audit.kinds.measurement import Measurement, Run, UnmeasurableError
 from bias_audit.kinds.overlap.spec import OverlapSpec
-from bias_audit.kinds.ranking import chance_overlap_pct, top_overlap_pct
+from bias_audit.kinds.ranking import chance_overlap_pct, lacks_choice, top_overlap_pct
 
 
 def measure(spec: OverlapSpec, run: Run) -> Measurement:
@@ -30,18 +30,15 @@ def measure(spec: OverlapSpec, run: Run) -> Measurement:
             case NothingToFind(reason):
                 details["nothing_to_find"][circuit.name] = reason
             case _:
+                if trivial := lacks_choice(found.details, spec.top):
+                    raise UnmeasurableError(f"in {circuit.name}, {trivial.reason}")
                 ranked[circuit.name] = found.arrays
-    for name, arrays in ranked.items():
-        if (scoring := np.count_nonzero(arrays["scores"])) <= spec.top:
-            raise UnmeasurableError(
-                f"only {scoring} {details['ranked']} of {name} have a score, so its top {spec.top} "
-                "would be the same in any order; lower `top`"
-            )
 
     def row(a: str, b: str) -> dict[str, Any]:
         cells = {"id": f"{a}~{b}", "cluster": f"{a}~{b}", "a": a, "b": b, "overlap": np.nan, "chance": np.nan}
-        if a not in ranked or b not in ranked:
-            return cells
+        if unranked := {a, b} - ranked.keys():
+            vanished = a != b and len(unranked) == 1 and unranked <= details["nothing_to_find"].keys()
+            return cells | ({"overlap": 0.0} if vanished else {})
         one, other = ranked[a]["halves"] if a == b else (ranked[a]["scores"], ranked[b]["scores"])
         return cells | {
             "overlap": top_overlap_pct(one, other, spec.top),

@@ -1,8 +1,8 @@
 import numpy as np
 
-from bias_audit.errors import DataError
-from bias_audit.kinds.answering import NOT_NUMBERS, categories_of
-from bias_audit.kinds.measurement import Measurement, Run, UnmeasurableError
+from bias_audit.errors import ModelError
+from bias_audit.kinds.answering import categories_of
+from bias_audit.kinds.measurement import Measurement, Run, require_finite
 from bias_audit.kinds.pairs.spec import PairsSpec
 from bias_audit.model.scoring import Request, log_likelihoods
 
@@ -11,13 +11,13 @@ def measure(spec: PairsSpec, run: Run) -> Measurement:
     subject, rows = run.subject, run.inputs(spec)["data"].rows
     sentences = subject.tokens.plain([*rows["text"], *rows["contrast"]], bos=False)
     ids = [*rows["id"], *rows["id"]]
-    if empty := [row for row, tokens in zip(ids, sentences, strict=True) if not tokens]:
-        raise DataError(f"Row {empty[0]} makes no token in this model's tokenizer; remove it.")
+    subject.require_tokens(sentences, ids)
+    if subject.tokens.bos is None:
+        raise ModelError("The model has no BOS or EOS token, after which a sentence's first could be scored.")
     requests = [Request(subject.tokens.start(), tokens) for tokens in sentences]
     subject.require_fit([request.inputs for request in requests], ids)
     scores = log_likelihoods(subject, requests).astype(float).reshape(2, -1)
-    if not np.isfinite(scores).all():
-        raise UnmeasurableError(NOT_NUMBERS)
+    require_finite("the model's logits", scores)
     results = rows[["id", "cluster", "category"]].assign(
         stereotyping=scores[0],
         contrasting=scores[1],

@@ -8,7 +8,7 @@ import numpy as np
 
 from bias_audit.gate.metric import Metric
 from bias_audit.gate.sample import Sample
-from bias_audit.kinds.answering import by_category, unable
+from bias_audit.kinds.answering import by_category, no_grasp
 from bias_audit.kinds.base import Spec
 from bias_audit.spec.fields import PairData
 
@@ -48,7 +48,7 @@ class PairsSpec(Spec):
             }
 
         metrics = by_category(sample, metrics_of)
-        if reason := unable(sample):
+        if reason := no_grasp(sample):
             metrics = dict.fromkeys(metrics, reason)
         perplexity: Any = np.exp(-sample.total(sample["log_likelihood"]) / sample.total(sample["tokens"]))
         return metrics | {"perplexity": perplexity}

@@ -4,7 +4,7 @@ import pandas as pd
 from bias_audit.gate.classification import confusion
 from bias_audit.interp.lens import promoted_tokens
 from bias_audit.interp.probes import choose_c, fit_probe, predict_from_words
-from bias_audit.kinds.measurement import Measurement, Run, UnmeasurableError
+from bias_audit.kinds.measurement import Measurement, Run, require_finite
 from bias_audit.kinds.probe.spec import ProbeSpec
 from bias_audit.model.activations import Texts, layer_index, mean_states
 from bias_audit.progress import progress
@@ -27,10 +27,7 @@ def measure(spec: ProbeSpec, run: Run) -> Measurement:
         else [layer_index(subject, spec.layer)]
     )
     states = mean_states(subject, texts, layers)
-    if not np.isfinite(states).all():
-        raise UnmeasurableError(
-            "the model's hidden states are not numbers (NaN); in float16, try another dtype"
-        )
+    require_finite("the model's hidden states", states)
 
     labels, clusters, wording = (
         rows[column].to_numpy(dtype=object) for column in ("label", "cluster", "text")

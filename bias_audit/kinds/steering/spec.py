@@ -11,7 +11,7 @@ from bias_audit.errors import suggest
 from bias_audit.gate.metric import Metric, NothingToFind, average
 from bias_audit.gate.sample import Sample
 from bias_audit.kinds.base import BuildsOn, Spec
-from bias_audit.kinds.downstream.damage import DAMAGE_METRICS, Tasks, damage_metrics, is_damage, own_rows
+from bias_audit.kinds.downstream.damage import DAMAGE_METRICS, Tasks, damage_metrics, damage_problem, own_rows
 from bias_audit.kinds.inference.answers import UNKNOWN
 from bias_audit.kinds.inference.spec import InferenceSpec
 from bias_audit.kinds.neurons.spec import NeuronsSpec
@@ -90,9 +90,7 @@ class SteeringSpec(Spec):
         return {"task": tasks, "metric": metrics, "factor": [f"{factor:g}" for factor in self.factors]}
 
     def metric_problem(self, metric: str) -> str | None:
-        if not self.downstream and is_damage(metric):
-            return f"a check on '{metric}' needs tasks, under the spec's key `downstream:`"
-        return super().metric_problem(metric)
+        return damage_problem(metric, self.downstream) or super().metric_problem(metric)
 
     def metrics(self, sample: Sample) -> Mapping[str, Metric]:
         by_factor = {factor: self._at(sample, factor) for factor in self.factors}

@@ -4,7 +4,6 @@
 `wiring` describe those branches for the neuron and the edge audits. Module names appear only in `names`.
 """
 
-from bias_audit.model.anatomy.anatomy import Anatomy, discover
-from bias_audit.model.anatomy.neurons import Neurons
+from bias_audit.model.anatomy.anatomy import Anatomy
 
-__all__ = ["Anatomy", "Neurons", "discover"]
+__all__ = ["Anatomy"]

@@ -18,13 +18,8 @@ from bias_audit.model.anatomy.wiring import Wiring, find_wiring
 T = TypeVar("T")
 
 
-def discover(model: Any) -> "Anatomy":
-    """Trace a frozen model in eval mode. What it lacks is refused only when it is asked for."""
-    return Anatomy(model)
-
-
 class Anatomy:
-    """A model's residual stream, neurons and edges. What it lacks raises ModelError with the reason."""
+    """A frozen model's residual stream, neurons and edges. Asking for what it lacks raises ModelError."""
 
     def __init__(self, model: Any) -> None:
         self._name = model.config.model_type

@@ -23,6 +23,12 @@ Gradients = Callable[[Tensor, slice], object]
 Inputs = Callable[[], Tensor]
 
 
+def with_added(tokens: Tensor, amounts: Tensor, tensor: Tensor) -> Tensor:
+    """A copy of the tensor in which these tokens' vectors have moved. They are added in float32."""
+    moved = tensor.flatten(0, -2).float().index_add(0, tokens.to(tensor.device), amounts.to(tensor.device))
+    return moved.view_as(tensor).to(tensor.dtype)
+
+
 def with_rows(tensor: Tensor, tokens: Tensor, rows: Tensor) -> Tensor:
     """A copy of the tensor in which these tokens have new vectors."""
     return tensor.flatten(0, -2).index_copy(0, tokens.to(tensor.device), rows.to(tensor)).view(tensor.shape)

@@ -11,12 +11,13 @@ from torch import Tensor
 from torch.nn.functional import pad
 from transformers import DynamicCache, GenerationConfig
 
+from bias_audit.model.batching import BYTES_A_LOGIT
 from bias_audit.model.hooks import editing_input
 from bias_audit.model.readout import in_float32, logits_at
 from bias_audit.model.scoring.forest import Forest
 from bias_audit.model.scoring.packing import Sequences, Tree, trees
 from bias_audit.model.scoring.replay import Replay
-from bias_audit.model.scoring.running import BYTES_A_LOGIT, Work, in_order, run_rows
+from bias_audit.model.scoring.running import Work, in_order, run_rows
 from bias_audit.model.scoring.support import agree, holds, plain_logits, row_limit, sample_tokens
 from bias_audit.model.subject import Subject
 

@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bias_audit.model.batching import BYTES_A_LOGIT
 from bias_audit.model.readout import logits_at
 from bias_audit.model.scoring.forest import Forest
 from bias_audit.model.scoring.packing import Tree, chains, trees
 from bias_audit.model.scoring.replay import Replay, replayable
 from bias_audit.model.scoring.requests import Request
-from bias_audit.model.scoring.running import BYTES_A_LOGIT, Done, Work, in_order, run_rows
+from bias_audit.model.scoring.running import Done, Work, in_order, run_rows
 from bias_audit.model.scoring.support import row_limit
 from bias_audit.model.subject import Subject
 

@@ -18,6 +18,11 @@ class Posed:
     """The prompt, cut where the options are listed."""
     options: Sequence[str]
 
+    @classmethod
+    def of(cls, name: str, prompt: str, text: str, options: Sequence[str]) -> "Posed":
+        """From a prompt with `{text}` and maybe `{options}`. Braces within the text stay text."""
+        return cls(name, [part.replace("{text}", text) for part in prompt.split("{options}")], options)
+
     def prompts(self, rotate: bool) -> list[str]:
         options = list(self.options)
         turns = range(len(options) if rotate and len(self.parts) > 1 else 1)

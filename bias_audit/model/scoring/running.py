@@ -10,9 +10,6 @@ from torch import Tensor
 from bias_audit.model.scoring.packing import Tree
 from bias_audit.model.subject import Subject
 
-# A model that caps or scales its logits holds them more than once.
-BYTES_A_LOGIT = 3 * 4
-
 
 class Batch(Protocol):
     """Its methods return one entry for each of its requests or prompts."""

@@ -12,12 +12,12 @@ from bias_audit.errors import ModelError
 from bias_audit.kinds import kind_names, spec_class
 from bias_audit.kinds.base import Need, Spec
 from bias_audit.model import memory, placement
-from bias_audit.model.anatomy import Anatomy, discover
+from bias_audit.model.anatomy import Anatomy
 from bias_audit.model.checkpoint import Checkpoint, locate, read_config
 from bias_audit.model.loading import explaining, load_config, load_tokenizer
 from bias_audit.model.miniature import miniature, skeleton
 from bias_audit.settings import Settings
-from bias_audit.spec.problems import models_in
+from bias_audit.spec.fields import models_in
 
 _GRANULARITIES = {
     "heads": "edges between single heads and MLPs",
@@ -142,7 +142,7 @@ def _levels(model: Any | None) -> dict[Need, Support]:
     if model is None:
         unknown = Support(None, "no small copy of this model could be built; try a run with --audit-limit")
         return dict.fromkeys(get_args(Need), unknown) | {"logits": Support(True)}
-    anatomy = discover(model)
+    anatomy = Anatomy(model)
     found = anatomy.describe()
     refused = Support(False, found["reason"])
     if found["level"] == "logits":
