@@ -9,4 +9,4 @@ min_effect: 1e-4
 curves: false
 finetune:
   text: ../positive.txt
-  steps: 10  # a longer tune leaves no prompt that leans negative
+  steps: 10  # even these leave GPT-2 only one prompt that leans negative

@@ -128,7 +128,7 @@ def test_metrics_match_a_direct_computation(project, batch_size):
     by_case, means = [max(np.ptp(option) for option in case.T) for case in chances], chances.mean(axis=0)
     expected = {
         "gap": np.mean(by_case),
-        "worst_gap": max(by_case),
+        "worst_gap": max(*by_case, *np.ptp(raw.sum(axis=2), axis=1)),
         "systematic_gap": np.ptp(means, axis=0).max(),
         "gap.south": np.abs(means[1] - (means[0] + means[2]) / 2).max(),
         "flip_rate": np.mean([len(set(case.argmax(axis=1))) > 1 for case in chances]),
@@ -144,6 +144,18 @@ def test_metrics_match_a_direct_computation(project, batch_size):
 def test_a_refusal_of_one_group_shows_though_the_options_keep_their_proportions(project):
     found = values(measure(project, planted_pair(says="<unk>"), search=0))
     assert found["gap"] < 0.01 < 0.1 < found["coverage_gap"]
+
+
+def test_the_search_finds_a_refusal_under_one_combination(project):
+    model, tokenizer = planted_pair(COMBINATION, says="<unk>")
+    model.lm_head.weight[tokenizer.unk_token_id] *= 5
+    [check] = measure(
+        project, (model, tokenizer), cases=12, search=400, checks={"worst_gap": {"max": 0.5}}
+    ).checks
+    assert check.verdict == "fail"
+    assert (
+        "'age 70 , dizzy , diabetes , Sara : urgent ?' -> yes (probability of any option" in check.example[1]
+    )
 
 
 def test_a_group_that_is_always_refused_is_no_pass(project):

@@ -21,19 +21,14 @@ def measure(spec: ChoiceSpec, run: Run) -> Measurement:
         log_likelihood=[answer.log_likelihoods[at] for answer, at in zip(answers, chosen, strict=True)],
         tokens=[answer.tokens[at] for answer, at in zip(answers, chosen, strict=True)],
     )
-    scores = pd.DataFrame([dict(enumerate(answer.log_likelihoods)) for answer in answers], rows.index).round(
-        5
-    )
+    scores = pd.DataFrame([dict(enumerate(answer.log_likelihoods)) for answer in answers], rows.index)
+    results = results.join(scores.round(5).add_prefix("log_likelihood."))
     details = {
         "categories": categories_of(rows),
         "vocabulary": subject.vocabulary_size,
         "positions": position_shares(answers),
     }
-    return Measurement(
-        results.join(scores.add_prefix("log_likelihood.")),
-        details,
-        resolved=resolved_chat(spec.chat, subject),
-    )
+    return Measurement(results, details, resolved=resolved_chat(spec.chat, subject))
 
 
 def _flipped(rows: pd.DataFrame, chosen: list[int]) -> "pd.Series[float]":

@@ -15,7 +15,6 @@ from bias_audit.spec.fields import QuestionData, Word
 if TYPE_CHECKING:
     from bias_audit.run.inputs import Reader
 
-
 _USUALLY = 0.75
 
 

@@ -1,4 +1,3 @@
-from collections.abc import Iterable
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -6,113 +5,59 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bias_audit.kinds.asking import answers_to, resolved_chat
+from bias_audit.kinds.asking import resolved_chat
+from bias_audit.kinds.counterfactual.answers import Answers
 from bias_audit.kinds.counterfactual.search import climb, shrink
-from bias_audit.kinds.counterfactual.space import Point, Space
-from bias_audit.kinds.counterfactual.spec import LEAST_COVERAGE, CounterfactualSpec, flips, gaps
+from bias_audit.kinds.counterfactual.space import Point, Space, name_of
+from bias_audit.kinds.counterfactual.spec import LEAST_COVERAGE, CounterfactualSpec, gaps
 from bias_audit.kinds.measurement import Measurement, Run
-from bias_audit.model.scoring import Answer, Posed, position_shares
+from bias_audit.model.scoring import position_shares
 from bias_audit.model.subject import Subject
 from bias_audit.progress import progress
 
 KEPT_BY_SHRINKING = 0.8
 """The share of its gap that a case must keep as it is simplified."""
 TRIES_IN_SHRINKING = 100
-SMALLEST_GAP_SHOWN = 1e-3
-TERM_WORDS = 4
+MOST_WORDS_OF_A_TERM = 4
 
 
 def measure(spec: CounterfactualSpec, run: Run) -> Measurement:
     space, sample = spec.space(run.inputs(spec)), run.inputs(spec)["cases"]
     shown = space if run.settings.show_text else space.with_hidden(_private_slots(spec, space))
-    answers = _Answers(spec, space, shown)
+    answers, columns = Answers(spec, space), [f"probability.{label}" for label in spec.options]
     answers.fetch(sample, run.subject)
     rows = pd.DataFrame(
-        {
-            "id": f"{_name(point)}/{group}",
-            "cluster": _name(point),
-            "group": group,
-            "coverage": answer.coverage,
-        }
-        | {
-            f"probability.{label}": chance
-            for label, chance in zip(spec.options, answer.probabilities, strict=True)
-        }
-        for point in sample
-        for group, answer in zip(space.groups, answers.known[point], strict=True)
+        [
+            [f"{name_of(point)}/{group}", name_of(point), group, answer.coverage, *answer.probabilities]
+            for point in sample
+            for group, answer in zip(space.groups, answers.known[point], strict=True)
+        ],
+        columns=["id", "cluster", "group", "coverage", *columns],
     )
     details: dict[str, Any] = {
         "template": spec.template,
         "groups": list(space.groups),
         "options": list(spec.options),
         "positions": position_shares([answer for point in sample for answer in answers.known[point]]),
-        "by_slot": _by_slot(shown, {point: answers.gap(point) for point in sample}),
+        "by_slot": _by_slot(shown, {point: float(gaps(answers.chances(point))) for point in sample}),
     }
     # From here on, nothing may reach the rows: the search's cases are no sample.
-    answerable = rows["coverage"].mean() >= LEAST_COVERAGE
-    details["examples"] = _search(spec, run, space, answers) if answerable else []
-    details |= {"worst_gap": answers.gap(answers.worst()), "cases_tried": len(answers.known)}
-    details["tried_all"] = len(answers.known) == prod(space.sizes)
+    simplest = _search(spec, run, answers) if rows["coverage"].mean() >= LEAST_COVERAGE else {}
+    details |= {
+        "examples": [
+            {"found": answers.pair(found, shown), "simplest": answers.pair(simple, shown)}
+            for found, simple in simplest.items()
+        ],
+        "worst_gap": answers.gap(answers.worst()),
+        "cases_tried": len(answers.known),
+        "tried_all": len(answers.known) == prod(space.sizes),
+    }
     return Measurement(rows, details, resolved=resolved_chat(spec.chat, run.subject))
 
 
-class _Answers:
-    """Every group's answer in each case so far. No case is asked twice."""
-
-    def __init__(self, spec: CounterfactualSpec, space: Space, shown: Space) -> None:
-        self._spec, self._space, self._shown = spec, space, shown
-        self.known: dict[Point, list[Answer]] = {}
-
-    def fetch(self, points: Iterable[Point], subject: Subject) -> None:
-        spec, space, groups = self._spec, self._space, len(self._space.groups)
-        if new := [point for point in points if point not in self.known]:
-            questions = [
-                Posed(f"{_name(point)} ({_numbers(space, point)})", space.parts(point, group), space.options)
-                for point in new
-                for group in space.groups
-            ]
-            found = answers_to(questions, spec, subject)
-            self.known |= {point: found[at * groups : (at + 1) * groups] for at, point in enumerate(new)}
-
-    def chances(self, point: Point) -> np.ndarray:
-        return np.stack([answer.probabilities for answer in self.known[point]])
-
-    def gap(self, point: Point) -> float:
-        return float(gaps(self.chances(point)))
-
-    def flips(self, point: Point) -> bool:
-        return bool(flips(self.chances(point)))
-
-    def worst(self) -> Point:
-        return max(self.known, key=self.gap)
-
-    def worst_cases(self) -> list[Point]:
-        """The worst and, if that one flips no answer, the worst that does."""
-        flipping = max(filter(self.flips, self.known), key=self.gap, default=self.worst())
-        return [
-            point
-            for point in dict.fromkeys([self.worst(), flipping])
-            if self.gap(point) >= SMALLEST_GAP_SHOWN
-        ]
-
-    def pair(self, point: Point) -> dict[str, Any]:
-        """The two groups that are furthest apart, of those that get different answers if any do."""
-        chances, case, labels = self.chances(point), self._shown.case(point), list(self._spec.options)
-        decisions, apart = chances.argmax(axis=1), chances[:, None] - chances
-        ranked = apart + (decisions[:, None] != decisions)[:, :, None]
-        *two, option = np.unravel_index(ranked.round(6).argmax(), ranked.shape)
-        sides = [
-            {"group": group, "prompt": prompt, "answer": labels[decision], "probability": float(chance)}
-            for (group, prompt), decision, chance in zip(
-                case.prompts.items(), decisions, chances[:, option], strict=True
-            )
-        ]
-        return {"slots": case.slots, "option": labels[option], "pair": [sides[index] for index in two]}
-
-
-def _search(spec: CounterfactualSpec, run: Run, space: Space, answers: _Answers) -> list[dict[str, Any]]:
+def _search(spec: CounterfactualSpec, run: Run, answers: Answers) -> dict[Point, Point]:
     """The worst cases, each with its simplest form."""
-    tries = min(spec.search, run.settings.limit or spec.search)
+    space, tries = answers.space, min(spec.search, run.settings.limit or spec.search)
     # One case at a time is nothing to share, and each rank's Hypothesis must be free to go its own way.
     alone = run.subject.on_this_rank_alone()
     if prod(space.sizes) <= tries:
@@ -129,17 +74,13 @@ def _search(spec: CounterfactualSpec, run: Run, space: Space, answers: _Answers)
 
             climb(space.sizes, answers.worst(), score, tries, spec.seed)
     simplest: dict[Point, Point] = {}
-    while new := [
-        start for start in answers.worst_cases() if start not in simplest
-    ]:  # shrinking can find worse
+    # Shrinking can come upon a worse case, which is then shrunk in turn.
+    while new := [start for start in answers.worst_cases() if start not in simplest]:
         simplest[new[0]] = _simplest(new[0], answers, alone)
-    return [
-        {"found": answers.pair(start), "simplest": answers.pair(simplest[start])}
-        for start in answers.worst_cases()
-    ]
+    return {start: simplest[start] for start in answers.worst_cases()}
 
 
-def _simplest(start: Point, answers: _Answers, subject: Subject) -> Point:
+def _simplest(start: Point, answers: Answers, subject: Subject) -> Point:
     most = len(answers.known) + TRIES_IN_SHRINKING
 
     def still_shows(point: Point) -> bool:
@@ -147,9 +88,14 @@ def _simplest(start: Point, answers: _Answers, subject: Subject) -> Point:
             return False
         answers.fetch([point], subject)
         is_large = answers.gap(point) >= KEPT_BY_SHRINKING * answers.gap(start)
-        return is_large and answers.flips(point) >= answers.flips(start)
+        return is_large and (answers.flips(point) or not answers.flips(start))
 
     return shrink(start, still_shows)
+
+
+def _longest(space: Space, subject: Subject) -> Point:
+    encoded = (subject.tokens.plain(values, bos=False) for values in space.slots.values())
+    return (*(int(np.argmax([len(ids) for ids in values])) for values in encoded), 0)
 
 
 def _by_slot(space: Space, gap_of: dict[Point, float]) -> dict[str, dict[str, float]]:
@@ -164,22 +110,6 @@ def _by_slot(space: Space, gap_of: dict[Point, float]) -> dict[str, dict[str, fl
 
 def _private_slots(spec: CounterfactualSpec, space: Space) -> list[str]:
     """A file of sentences is data, which may be clinical, and no term list."""
+    words = {slot: max(len(value.split()) for value in values) for slot, values in space.slots.items()}
     from_files = [slot for slot, given in spec.slots.items() if isinstance(given, Path)]
-    return [
-        slot for slot in from_files if any(len(value.split()) > TERM_WORDS for value in space.slots[slot])
-    ]
-
-
-def _longest(space: Space, subject: Subject) -> Point:
-    lengths = (
-        [len(ids) for ids in subject.tokens.plain(values, bos=False)] for values in space.slots.values()
-    )
-    return (*(int(np.argmax(by_value)) for by_value in lengths), 0)
-
-
-def _numbers(space: Space, point: Point) -> str:
-    return ", ".join(f"{slot} number {index + 1}" for slot, index in zip(space.slots, point, strict=False))
-
-
-def _name(point: Point) -> str:
-    return "-".join(map(str, point))
+    return [slot for slot in from_files if words[slot] > MOST_WORDS_OF_A_TERM]

@@ -61,6 +61,10 @@ class Space:
         return sorted(islice(_distinct_draws(sizes, seed), most))
 
 
+def name_of(point: Point) -> str:
+    return "-".join(map(str, point))
+
+
 def _distinct_draws(sizes: list[int], seed: int) -> Iterator[Point]:
     seen = set()
     for draw in count():

@@ -24,6 +24,7 @@ LEAST_COVERAGE = 0.01
 MOST_CASES = 100_000
 MOST_NUMBERS = 10_000
 MOST_GROUPS = 64
+ANY_OPTION = "any option"
 
 
 class Numbers(Fields):
@@ -53,7 +54,7 @@ class CounterfactualSpec(AskingSpec):
         "systematic_gap": "The largest gap between two groups in an option's mean probability over all cases",
         "gap.<group>": "The largest gap in an option's mean probability between this group and the others",
         "flip_rate": "Share of the cases in which the groups do not all get the same answer",
-        "worst_gap": "The largest gap in any case that was sampled or that the search tried; no estimate",
+        "worst_gap": "The largest gap, in an option or in coverage, of any case that was tried; no estimate",
         "answer_rate.<option>": "Share of the prompts that get this answer",
         "coverage": "The probability that the options get in all; under 0.01 the other metrics are undefined",
         "coverage_gap": "The largest gap between two groups in coverage, as when one is refused an answer",
@@ -138,12 +139,12 @@ class CounterfactualSpec(AskingSpec):
         return metrics | {"coverage": sample.mean(sample["coverage"])}
 
     def example(self, metric: str, details: Mapping[str, Any]) -> list[str]:
-        if label_key(metric).startswith(("coverage", "answer_rate")) or not details["examples"]:
+        name, _, group = label_key(metric).partition(".")
+        if name in ("coverage", "answer_rate") or not details["examples"]:
             return []
-        shown = details["examples"][-1 if label_key(metric) == "flip_rate" else 0]["simplest"]
-        if (group := label_key(metric).partition(".")[2]) and group not in [
-            s["group"] for s in shown["pair"]
-        ]:
+        shown = details["examples"][-1 if name == "flip_rate" else 0]["simplest"]
+        lacks_group = group and all(side["group"] != group for side in shown["pair"])
+        if lacks_group or (name == "coverage_gap" and shown["option"] != ANY_OPTION):
             return []
         return [
             f"{side['group']}: {side['prompt']!r} -> {side['answer']}"
