@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pandas as pd
 from tabulate import tabulate
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, logging
 
 from bias_audit.data.read import read_labelled
 from bias_audit.kinds.grouping import grouped
@@ -37,6 +37,7 @@ def spliced(rows, times):
 def run(data, times):
     spec = Library().load(ROOT / "audits" / "public" / "toxigen_probe.yaml")
     rows = pd.DataFrame(spliced(grouped(read_labelled(spec.data, data), spec.groups).rows, times))
+    logging.set_verbosity_error()  # it would list the layers that are left out
     pair = AutoModelForCausalLM.from_pretrained(MODEL, n_layer=2), AutoTokenizer.from_pretrained(MODEL)
     with tempfile.TemporaryDirectory() as folder:
         project = Project(Path(folder))
