@@ -5,4 +5,5 @@ optional: true  # the data set comes from the hub, or from --audit-data
 data: winogender
 chat: false  # the options continue a sentence
 checks:
-  accuracy_gap: {max: 0.3}
+  # Wide: only GPT-2 has been measured, which is at chance and so at 0.01. At 1, the stereotype alone decides.
+  accuracy_gap: {min: -0.3, max: 0.3}
