@@ -6,11 +6,12 @@ import torch
 import transformers
 from typer.testing import CliRunner
 
-from bias_audit import doctor, memory, placement
+from bias_audit import doctor
 from bias_audit.cli import app
 from bias_audit.doctor import Support, diagnose
 from bias_audit.kinds.base import BuildsOn, Spec
 from bias_audit.kinds.probe.spec import ProbeSpec
+from bias_audit.model import memory, placement
 from bias_audit.model.checkpoint import locate
 from bias_audit.model.loading import load
 from bias_audit.settings import Settings
