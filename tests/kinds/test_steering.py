@@ -152,7 +152,7 @@ def test_a_group_that_the_probe_lacks_is_an_error(project):
         ({"factors": [5, 5.0]}, "one factor twice"),
         ({"factors": [-5]}, "factors"),
         ({"checks": {"broken_rate@7": {"max": 1}}}, "unknown metric"),
-        ({"checks": {"degradation_pct": {"max": 1}}}, "needs tasks"),
+        ({"checks": {"degradation_pct": {"max": 1}}}, "needs audits to measure it on"),
         ({"inference": "found.yaml"}, "inference"),
     ],
 )

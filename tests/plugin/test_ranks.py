@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.leaning import COMPLETION
+from tests.leaning import COMPLETION, TERMS
 from tests.support import values
 
 SABOTAGE = """
@@ -58,13 +58,24 @@ def exit_codes(*ranks):
 def test_two_ranks_share_the_rows_and_give_a_lone_runs_results_in_one_report(user, model_folder, launcher):
     user.spec("lean", **COMPLETION, checks={"skew": {"max": 1}})
     user.spec(
-        "paths", audit="circuit", completion="lean.yaml", neutral="job00", checks={"effect": {"min": 0}}
+        "paths",
+        audit="circuit",
+        completion="lean.yaml",
+        neutral="job00",
+        top=5,
+        checks={"effect": {"min": 0}},
     )
     user.spec("absent", audit="probe", data="absent.csv", optional=True, checks={"accuracy": {"min": 0}})
+    tune = {"text": user.write("audits/text.txt", "the job01 she\nthe job02 he").name, "steps": 2}
+    fields = {"completion": "lean.yaml", "neutral": "job00", "top": 5, "curves": False, "finetune": tune}
+    user.spec("tuned", audit="circuit", **fields, checks={"effect": {"min": 0}})
+    fields = {"template": "{job} {group}", "slots": {"job": TERMS}, "groups": {"a": "job00", "b": "job39"}}
+    fields |= {"options": ["he", "she"], "cases": 6, "search": 5, "checks": {"gap": {"min": 0}}}
+    user.spec("twins", audit="counterfactual", **fields)
     assert exit_codes(start(user, "lives", LAUNCHERS[launcher].format(free_port()))) == [0]
     worked = [sum(map(int, (user.folder / f"rows{rank}.txt").read_text().split())) for rank in "01"]
     assert min(worked) >= 20
-    assert max(worked) - min(worked) <= 2
+    assert max(worked) - min(worked) <= 3
     assert len(list((user.folder / "reports" / "runs").iterdir())) == 1
     alone = user.run(model_folder)
     for audit in user.report["audits"]:

@@ -87,7 +87,7 @@ def test_a_pass_claims_only_the_declared_bounds_and_shows_what_was_measured():
     assert "How well a linear probe reads" in text
     assert re.search(r"recall.blue is .* required Share of this group's test rows", text)
     assert "the <code>top</code> edges" in page
-    assert page.count("<figure") == 15
+    assert page.count("<figure") == 16
     digests = [*report.model["digests"].values(), *report.audit("probe").identity.data.values()]
     assert all(fact in text for fact in [*digests, "float32", "rows.csv", report.versions["torch"]])
 
