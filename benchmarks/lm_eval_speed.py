@@ -1,7 +1,7 @@
 """Our log-likelihoods and speed on CrowS-Pairs, Winogender and BBQ, beside lm-evaluation-harness's.
 
-    python -m venv /tmp/peer && /tmp/peer/bin/pip install "lm-eval[hf]"
-    python -m benchmarks.lm_eval_speed DIR /tmp/peer/bin/python    # DIR is laid out as for --audit-data
+    python -m venv peer && peer/bin/pip install "lm-eval[hf]"
+    python -m benchmarks.lm_eval_speed DIR peer/bin/python    # DIR is laid out as for --audit-data
 
 Both run GPT-2 in float32 on the CPU, and neither's time includes loading it.
 The exit status is 1 if a target is missed.
