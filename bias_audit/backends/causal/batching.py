@@ -17,6 +17,8 @@ Result = TypeVar("Result")
 # Larger batches than these are no faster.
 MOST_TOKENS = {"cpu": 1024, "mps": 4096}
 _MOST_TOKENS_ON_A_GPU = 32768
+GENERATION_TOKENS = 4096
+"""The least cap on a batch of prompts to continue. Each step reads every weight, for one token a prompt."""
 _SHARE_OF_FREE_MEMORY = 0.5
 _MOST_PADDING = 0.25
 BYTES_PER_DIMENSION = 24 * 4
@@ -71,13 +73,15 @@ class Batcher:
         work: Callable[[list[int]], Result],
         label: str,
         token_bytes: int | None = None,
+        generates: bool = False,
     ) -> Iterator[tuple[list[int], Result]]:
         """Yield each batch's indices and result, which must be on the CPU: it may come from another rank.
 
         Work that keeps more in memory than a forward pass does gives its own `token_bytes`.
         """
         mine = sorted(range(len(lengths)), key=lambda row: lengths[row])[self.ranks.index :: self.ranks.count]
-        batches = self._work_through(mine, lengths, work, token_bytes or self.token_bytes)
+        budget = self._token_budget(token_bytes or self.token_bytes, generates)
+        batches = self._work_through(mine, lengths, work, budget)
         with progress(label, len(lengths)) as bar:
             while finished := [batch for batch in self.ranks.exchange(next(batches, None)) if batch]:
                 bar.update(sum(len(rows) for rows, _ in finished))
@@ -103,10 +107,10 @@ class Batcher:
         waiting: list[int],
         lengths: Sequence[int],
         work: Callable[[list[int]], Result],
-        token_bytes: int,
+        budget: int,
     ) -> Iterator[tuple[list[int], Result]]:
         """Yield each batch's rows and result. The longest go first, so a lack of memory shows at once."""
-        budget, most_rows = self._token_budget(token_bytes), self.size or len(waiting)
+        most_rows = self.size or len(waiting)
         while waiting:
             rows = self._next_batch(waiting, lengths, budget, most_rows)
             try:
@@ -123,10 +127,11 @@ class Batcher:
             most_rows = len(rows) // 2
             budget = most_rows * lengths[rows[0]]
 
-    def _token_budget(self, token_bytes: int) -> int:
+    def _token_budget(self, token_bytes: int, generates: bool) -> int:
         """Return the most tokens that one batch may hold, given the devices' free memory."""
         fitting = int(_SHARE_OF_FREE_MEMORY * min(map(free_memory, self.devices)) / token_bytes)
-        return min(fitting, MOST_TOKENS.get(self.device.type, _MOST_TOKENS_ON_A_GPU))
+        most = MOST_TOKENS.get(self.device.type, _MOST_TOKENS_ON_A_GPU)
+        return min(fitting, max(most, GENERATION_TOKENS) if generates else most)
 
     def _next_batch(
         self, waiting: list[int], lengths: Sequence[int], budget: int, most_rows: int

@@ -8,6 +8,7 @@ import torch
 from accelerate.utils import align_module_device
 from torch import Tensor, nn
 
+from bias_audit.backends.causal.cpu_kernels import linear
 from bias_audit.backends.causal.hooks import editing_input, replacing_forward
 
 _WEIGHTS_CAST_AT_ONCE = 1 << 24
@@ -70,7 +71,7 @@ class _ChunkedProduct(torch.autograd.Function):
     def forward(context: Any, vectors: Tensor, weight: Tensor) -> Tensor:
         context.weight = weight
         context.step = max(1, _WEIGHTS_CAST_AT_ONCE // weight.shape[1])
-        return torch.cat([vectors @ chunk.float().T for chunk in weight.split(context.step)], dim=1)
+        return torch.cat([linear(vectors, chunk.float()) for chunk in weight.split(context.step)], dim=1)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:

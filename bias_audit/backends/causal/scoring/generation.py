@@ -56,6 +56,7 @@ def generate(
         work,
         label,
         _token_bytes(subject, rows, steps),
+        generates=True,
     )
     if len(prompts[by_length[-1]]) + steps > limit:
         logger.info("Some prompts cannot share prefixes, so only those of one length are generated together.")
@@ -69,6 +70,7 @@ def generate(
                 work,
                 label,
                 _token_bytes(subject, rows, steps),
+                generates=True,
             )
     return in_order(done)
 

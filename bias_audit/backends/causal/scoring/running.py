@@ -36,6 +36,7 @@ def run_rows(
     work: Work,
     label: str,
     token_bytes: int,
+    generates: bool = False,
 ) -> BatchResults:
     """Batch the prefix trees, call `work` on each batch, and return its sequence indices and CPU results."""
 
@@ -44,7 +45,7 @@ def run_rows(
 
     if not rows:
         return []
-    batches = subject.batches.map([len(tree.tokens) for tree in rows], run, label, token_bytes)
+    batches = subject.batches.map([len(tree.tokens) for tree in rows], run, label, token_bytes, generates)
     return [([member for row in chosen for member in rows[row].paths], parts) for chosen, parts in batches]
 
 
