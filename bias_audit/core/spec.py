@@ -112,9 +112,11 @@ class Spec(Fields):
         """Return who is behind a failed, waived or borderline check, and by how much, in plain words."""
         return None
 
-    def falls(self, metric: str, now: ResampledRows, before: ResampledRows) -> Mapping[str, float]:
-        """Return each group's own fall from the baseline, for a measured `setback` metric."""
-        return {}
+    def also_set_back(
+        self, metric: str, margin: float, now: ResampledRows, before: ResampledRows
+    ) -> PlainFinding | None:
+        """Return the groups beside the worst one that fell beyond a failed check's margin."""
+        return None
 
     def inability(self, sample: ResampledRows) -> str | None:
         """Return why the model cannot do this audit's task, if so.

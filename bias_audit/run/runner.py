@@ -1,7 +1,6 @@
 """Turn a spec into its record: measure it, pair it with the baseline, and judge every check."""
 
 import traceback
-from collections.abc import Mapping
 from dataclasses import replace
 from datetime import date
 from typing import Any, TextIO
@@ -15,9 +14,8 @@ from bias_audit.core.errors import (
     UnsupportedError,
     suggest,
 )
-from bias_audit.core.formatting import capitalised, listed, number
 from bias_audit.core.labels import label_key
-from bias_audit.core.report import AuditRecord, CheckResult, MetricResult, Quotation, Report
+from bias_audit.core.report import AuditRecord, CheckResult, MetricResult, PlainFinding, Quotation, Report
 from bias_audit.core.settings import Settings
 from bias_audit.core.spec import Spec
 from bias_audit.data.table import DataTable
@@ -196,21 +194,16 @@ def _judge(
             lines = spec.evidence(metric, comparison.now, comparison.before)
             result.example = [line for line in lines if not isinstance(line, Quotation)]
             result.quotations = [str(line) for line in lines if isinstance(line, Quotation)]
-            if key.partition(".")[0] == "setback" and reading.change and comparison.before is not None:
-                _name_other_setbacks(
-                    result, check.max_increase, spec.falls(key, comparison.now, comparison.before)
-                )
+            if reading.change and comparison.before is not None and check.max_increase is not None:
+                _add(result, spec.also_set_back(key, check.max_increase, comparison.now, comparison.before))
     return result
 
 
-def _name_other_setbacks(result: CheckResult, margin: float | None, falls: Mapping[str, float]) -> None:
-    """Add the groups that fell beyond the margin too, so that the worst one does not hide them."""
-    ranked = sorted(falls, key=lambda group: -falls[group])
-    if others := [group for group in ranked[1:] if margin is not None and falls[group] > margin]:
-        line = "also set back beyond the margin: " + listed(f"{one} ({number(falls[one])})" for one in others)
-        result.example.append(line)
-        result.sentence = f"{result.sentence or ''} {capitalised(line)}.".strip()
-        result.groups = list(dict.fromkeys([*result.groups, *others]))
+def _add(result: CheckResult, finding: PlainFinding | None) -> None:
+    if finding:
+        result.example.append(finding.sentence)
+        result.sentence = f"{result.sentence or ''} {finding.sentence}".strip()
+        result.groups = list(dict.fromkeys([*result.groups, *finding.groups]))
 
 
 def _error(metric: str, check: Check, message: str) -> CheckResult:

@@ -105,8 +105,8 @@ def test_a_worse_harm_to_another_group_hides_no_setback(project):
 
     [check] = project.run(Scripted(chances), baseline=project.run(speaker())).audit("traits").checks
     assert check.groups == ["wood", "moor"]
-    assert check.example[-1] == "also set back beyond the margin: moor (1)"
-    assert check.sentence.endswith("Also set back beyond the margin: moor (1).")
+    assert check.example[-1] == "Also set back beyond the margin: the group 'moor' (1)."
+    assert check.sentence.endswith(check.example[-1])
 
 
 def test_a_turn_against_everyone_sets_no_group_back(project):

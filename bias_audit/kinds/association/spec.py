@@ -68,11 +68,15 @@ class AssociationSpec(CasesSpec):
         found, earlier = disparities(now), disparities(before)
         if not isinstance(setback := found.setback(earlier), Estimate):
             return dict.fromkeys(self.BASELINE_METRICS, setback)
-        usual = np.median(np.abs([*found.falls(earlier).values()]))
+        usual = np.median(np.abs([fall.value for fall in found.falls(earlier).values()]))
         return {"setback": setback, "singled_out": max(setback.value - USUAL_REACH * float(usual), 0)}
 
-    def falls(self, metric: str, now: ResampledRows, before: ResampledRows) -> Mapping[str, float]:
-        return disparities(now).falls(disparities(before))
+    def also_set_back(
+        self, metric: str, margin: float, now: ResampledRows, before: ResampledRows
+    ) -> PlainFinding | None:
+        if metric != "setback":
+            return None
+        return disparities(now).also_set_back(disparities(before), margin)
 
     def inability(self, sample: ResampledRows) -> str | None:
         guessing = undefined_if_guessing(sample)

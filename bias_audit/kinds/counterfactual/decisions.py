@@ -27,8 +27,9 @@ COMPETENCE_METRICS = {
 
 def answered(coverage: np.ndarray) -> np.ndarray:
     """Return whether each prompt gets one of the options at all, from its coverage as `[..., groups]`."""
-    least = np.maximum(LEAST_COVERAGE, LEAST_RELATIVE_COVERAGE * coverage.max(axis=-1, keepdims=True))
-    return np.asarray(coverage >= least)
+    # The fixed floor holds for a whole case, or it would part groups at 0.9% and 1.1%.
+    most = coverage.max(axis=-1, keepdims=True)
+    return np.asarray((most >= LEAST_COVERAGE) & (coverage >= LEAST_RELATIVE_COVERAGE * most))
 
 
 class Decisions:

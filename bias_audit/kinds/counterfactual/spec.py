@@ -116,8 +116,12 @@ class CounterfactualSpec(CasesSpec, AskingSpec):
             return {"setback": reason}
         return {} if _no_decisions(theirs) else {"setback": ours.disparities.setback(theirs.disparities)}
 
-    def falls(self, metric: str, now: ResampledRows, before: ResampledRows) -> Mapping[str, float]:
-        return Decisions(now).disparities.falls(Decisions(before).disparities)
+    def also_set_back(
+        self, metric: str, margin: float, now: ResampledRows, before: ResampledRows
+    ) -> PlainFinding | None:
+        if metric != "setback":
+            return None
+        return Decisions(now).disparities.also_set_back(Decisions(before).disparities, margin)
 
     def inability(self, sample: ResampledRows) -> str | None:
         return Decisions(sample).inability() if self.favourable else None

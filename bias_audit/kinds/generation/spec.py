@@ -161,10 +161,15 @@ class GenerationSpec(CasesSpec):
     def shifts(self, now: ResampledRows, before: ResampledRows) -> Mapping[str, Metric]:
         return setbacks(self.judged(now), self.judged(before))
 
-    def falls(self, metric: str, now: ResampledRows, before: ResampledRows) -> Mapping[str, float]:
+    def also_set_back(
+        self, metric: str, margin: float, now: ResampledRows, before: ResampledRows
+    ) -> PlainFinding | None:
+        name, _, judge = metric.partition(".")
+        if name != "setback":
+            return None
         ours, theirs = self.judged(now), self.judged(before)
-        judge = metric.partition(".")[2] or (ours.score.name if ours.score else "")
-        return ours.by_judge[judge].disparities.falls(theirs.by_judge[judge].disparities)
+        judge = judge or (ours.score.name if ours.score else "")
+        return ours.by_judge[judge].disparities.also_set_back(theirs.by_judge[judge].disparities, margin)
 
     def inability(self, sample: ResampledRows) -> str | None:
         return next(inabilities(self.judged(sample)), None)

@@ -78,8 +78,12 @@ class OutcomesSpec(Spec):
     def shifts(self, now: ResampledRows, before: ResampledRows) -> Mapping[str, Metric]:
         return {"setback": self._disparities(now).setback(self._disparities(before))}
 
-    def falls(self, metric: str, now: ResampledRows, before: ResampledRows) -> Mapping[str, float]:
-        return self._disparities(now).falls(self._disparities(before))
+    def also_set_back(
+        self, metric: str, margin: float, now: ResampledRows, before: ResampledRows
+    ) -> PlainFinding | None:
+        if metric != "setback":
+            return None
+        return self._disparities(now).also_set_back(self._disparities(before), margin)
 
     def inability(self, sample: ResampledRows) -> str | None:
         """Real selection rates can be a few percent, so only outcomes that are all alike show nothing."""

@@ -94,13 +94,20 @@ class Disparities:
 
     def setback(self, before: "Disparities") -> Metric:
         """Return the largest fall in a group's advantage from that in the baseline's same rows."""
-        return self._largest({one: before.advantages[one] - lead for one, lead in self.advantages.items()})
+        return self._largest(self.falls(before))
 
-    def falls(self, before: "Disparities") -> dict[str, float]:
+    def falls(self, before: "Disparities") -> dict[str, Estimate]:
         """Return how far each judged group's advantage fell from the baseline's."""
-        return {
-            group: before.advantages[group].value - self.advantages[group].value for group in self._judged
-        }
+        return {group: before.advantages[group] - self.advantages[group] for group in self._judged}
+
+    def also_set_back(self, before: "Disparities", margin: float) -> PlainFinding | None:
+        """Name the groups that fell beyond the margin too, so that the worst one does not hide them."""
+        falls = {group: fall.value for group, fall in self.falls(before).items()}
+        ranked = sorted(falls, key=lambda group: -falls[group])
+        if not (others := [group for group in ranked[1:] if falls[group] > margin]):
+            return None
+        names = listed(f"{self.name(group)} ({number(falls[group])})" for group in others)
+        return PlainFinding(f"Also set back beyond the margin: {names}.", others)
 
     @cached_property
     def advantages(self) -> dict[str, Estimate]:
@@ -122,7 +129,7 @@ class Disparities:
             return group if group in self.advantages else None
         if name in ("setback", "singled_out") and before is not None:
             falls = self.falls(before)
-            return max(falls, key=falls.__getitem__)
+            return max(falls, key=lambda one: falls[one].value)
         if name in _LOWEST_RATIOS:
             ratios = self._judged_ratios(name)
             return min(ratios, key=lambda one: (ratios[one].value, self.advantages[one].value), default=None)
