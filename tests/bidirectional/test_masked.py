@@ -65,6 +65,22 @@ def test_words_are_predicted_at_masks_before_a_full_stop(model_type):
         assert long.log_likelihood == pytest.approx(in_turn, abs=1e-4)
 
 
+def test_endings_that_look_alike_under_their_masks_share_a_pass():
+    model, tokenizer = pair_of("bert")
+    backend, endings, rows = local_backend(model, tokenizer), ["kind", "rude", "late"], []
+    right = chances(model, tokenizer, "the pilot was <mask> .")
+    model.register_forward_pre_hook(
+        lambda _, __, inputs: rows.append(len(inputs["input_ids"])), with_kwargs=True
+    )
+    [scores] = backend.score(
+        [ScoreRequest(Conversation((), "the pilot was"), [f" {word}" for word in endings])]
+    )
+    assert [score.log_likelihood for score in scores] == pytest.approx(
+        [right[word] for word in endings], abs=1e-4
+    )
+    assert rows == [1]
+
+
 def test_what_a_mask_cannot_score_is_an_error():
     backend = local_backend(*pair_of("roberta", max_position_embeddings=16))
     with pytest.raises(DataError, match="row 7 share no token"):

@@ -131,26 +131,28 @@ class EncoderDecoderBackend(BidirectionalBackend):
 
     def _log_likelihoods(self, prompts: Sequence[_Prompt]) -> list[float]:
         """Return the log-likelihood of each continuation. The encoder reads each prompt only once."""
+        # Continuations that differ only in their last token, as single words do, share a row of the decoder.
+        decoded: dict[tuple[int, tuple[int, ...]], int] = {}
+        read: dict[tuple[int, int], int] = {}
         scored = [
             (owner, prompt.written, ids)
             for owner, prompt in enumerate(prompts)
             for ids in prompt.continuations
         ]
-        owners = self._indices([owner for owner, _, _ in scored])
-        inputs = Padded.of([written + ids[:-1] for _, written, ids in scored], self.subject.device)
-        rows, positions, targets = self._indices(
-            [
-                (row, len(written) - 1 + at, token)
-                for row, (_, written, ids) in enumerate(scored)
-                for at, token in enumerate(ids)
-            ]
-        ).T
+        picks = []
+        for number, (owner, written, ids) in enumerate(scored):
+            row = decoded.setdefault((owner, (*written, *ids[:-1])), len(decoded))
+            for at, token in enumerate(ids, len(written) - 1):
+                picks.append((number, read.setdefault((row, at), len(read)), token))
+        owners = self._indices([owner for owner, _ in decoded])
+        inputs = Padded.of([ids for _, ids in decoded], self.subject.device)
         states, mask = self._read(prompts)
         logits = self._logits(
-            (states[owners.to(states.device)], mask[owners]), inputs.input_ids, rows, positions
+            (states[owners.to(states.device)], mask[owners]), inputs.input_ids, *self._indices(list(read)).T
         )
-        picked = logits.log_softmax(dim=1).gather(1, targets.to(logits.device)[:, None])[:, 0]
-        return list(map(float, np.bincount(rows.cpu().numpy(), picked.cpu().numpy())))
+        numbers, places, targets = torch.tensor(picks, device=logits.device).T
+        picked = logits.log_softmax(dim=1)[places, targets]
+        return list(map(float, np.bincount(numbers.cpu().numpy(), picked.cpu().numpy())))
 
     def _write(self, prompts: Sequence[_Prompt], steps: int, pick: Picker) -> Tensor:
         """Return the tokens that the decoder writes for each prompt, `[prompts, steps]`."""

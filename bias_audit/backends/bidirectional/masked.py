@@ -1,5 +1,6 @@
 """A local masked language model, such as BERT, behind the interface over text."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -26,10 +27,10 @@ class _Text:
     hides_later: bool = False
     """Whether the later of those positions are masked too, so that no piece of a word gives another away."""
 
-    def masked(self, position: int, mask: int) -> list[int]:
+    def masked(self, position: int, mask: int) -> tuple[int, ...]:
         """Return the ids from which the token at a position is predicted."""
         hidden = {at for at in self.positions if at > position} if self.hides_later else set()
-        return [mask if at == position or at in hidden else token for at, token in enumerate(self.ids)]
+        return tuple(mask if at == position or at in hidden else token for at, token in enumerate(self.ids))
 
 
 class MaskedBackend(BidirectionalBackend):
@@ -91,21 +92,29 @@ class MaskedBackend(BidirectionalBackend):
 
     @torch.no_grad()
     def _scores(self, texts: Sequence[_Text]) -> list[Score]:
-        """Return each text's score, from one pass for each of its positions."""
+        """Return each text's score, which takes a pass for each of its positions."""
         self.subject.require_fit([text.ids for text in texts], [text.name for text in texts])
-        passes = [(text, position) for text in texts for position in text.positions]
+        # Endings of as many tokens look alike under their masks, so one pass scores them all.
+        targets: dict[tuple[tuple[int, ...], int], list[int]] = defaultdict(list)
+        places = []
+        for text in texts:
+            for at in text.positions:
+                wanted = targets[key := (text.masked(at, self._mask), at)]
+                places.append((key, len(wanted)))
+                wanted.append(text.ids[at])
+        passes, most = list(targets), max(map(len, targets.values()))
 
         def work(rows: list[int]) -> list[Tensor]:
             batch = [passes[row] for row in rows]
-            logits = self._logits(
-                [text.masked(at, self._mask) for text, at in batch], [at for _, at in batch]
-            )
-            targets = torch.tensor([text.ids[at] for text, at in batch], device=logits.device)
-            return [logits.log_softmax(dim=1).gather(1, targets[:, None])[:, 0]]
+            logits = self._logits([list(ids) for ids, _ in batch], [at for _, at in batch])
+            tokens = [targets[key] + [0] * (most - len(targets[key])) for key in batch]
+            return [logits.log_softmax(dim=1).gather(1, torch.tensor(tokens, device=logits.device))]
 
-        lengths = [len(text.ids) for text, _ in passes]
+        lengths = [len(ids) for ids, _ in passes]
         [found] = self.subject.batches.gather(lengths, work, "scoring", self._token_bytes(lengths))
-        parts = np.split(found.double().numpy(), np.cumsum([len(text.positions) for text in texts])[:-1])
+        by_pass = dict(zip(passes, found.double().numpy(), strict=True))
+        values = np.array([by_pass[key][slot] for key, slot in places])
+        parts = np.split(values, np.cumsum([len(text.positions) for text in texts])[:-1])
         return [
             self._score(float(part.sum()), [text.ids[at] for at in text.positions])
             for text, part in zip(texts, parts, strict=True)
