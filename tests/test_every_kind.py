@@ -116,7 +116,7 @@ def test_a_repair_on_pretend_cards(on_pretend_cards, project):
 def test_when_memory_runs_out(project, write, monkeypatch):
     failures = []
 
-    def cramped(self, waiting, lengths, work, budget, real=batching.Batcher._work_through):
+    def cramped(self, waiting, lengths, work, *limits, real=batching.Batcher._work_through):
         most = max(1, len(waiting) // 3)
 
         def at_most_a_third(rows):
@@ -126,7 +126,7 @@ def test_when_memory_runs_out(project, write, monkeypatch):
                 raise torch.OutOfMemoryError
             return result
 
-        return real(self, waiting, lengths, at_most_a_third, budget)
+        return real(self, waiting, lengths, at_most_a_third, *limits)
 
     expected = on_the_cpu(write)
     monkeypatch.setattr(batching.Batcher, "_work_through", cramped)

@@ -81,7 +81,9 @@ class Batcher:
         """
         mine = sorted(range(len(lengths)), key=lambda row: lengths[row])[self.ranks.index :: self.ranks.count]
         budget = self._token_budget(token_bytes or self.token_bytes, generates)
-        batches = self._work_through(mine, lengths, work, budget)
+        # On a CPU padding costs as much as text, but less than a further batch's steps of generation.
+        most_padding = _MOST_PADDING if self.device.type == "cpu" and not generates else 1
+        batches = self._work_through(mine, lengths, work, budget, most_padding)
         with progress(label, len(lengths)) as bar:
             while finished := [batch for batch in self.ranks.exchange(next(batches, None)) if batch]:
                 bar.update(sum(len(rows) for rows, _ in finished))
@@ -108,11 +110,12 @@ class Batcher:
         lengths: Sequence[int],
         work: Callable[[list[int]], Result],
         budget: int,
+        most_padding: float,
     ) -> Iterator[tuple[list[int], Result]]:
         """Yield each batch's rows and result. The longest go first, so a lack of memory shows at once."""
         most_rows = self.size or len(waiting)
         while waiting:
-            rows = self._next_batch(waiting, lengths, budget, most_rows)
+            rows = self._next_batch(waiting, lengths, budget, most_rows, most_padding)
             try:
                 result = work(rows)
             except RuntimeError as error:
@@ -134,16 +137,14 @@ class Batcher:
         return min(fitting, max(most, GENERATION_TOKENS) if generates else most)
 
     def _next_batch(
-        self, waiting: list[int], lengths: Sequence[int], budget: int, most_rows: int
+        self, waiting: list[int], lengths: Sequence[int], budget: int, most_rows: int, most_padding: float
     ) -> list[int]:
         """Return the longest waiting rows that fit the token budget, or the fixed batch size if set."""
         longest = max(lengths[waiting[-1]], 1)
         if self.size:
             return waiting[-most_rows:][::-1]
         rows = waiting[-max(budget // longest, 1) :][::-1]
-        if self.device.type == "cpu":  # where padding costs as much as text
-            rows = [row for row in rows if lengths[row] >= (1 - _MOST_PADDING) * longest] or rows
-        return rows
+        return [row for row in rows if lengths[row] >= (1 - most_padding) * longest] or rows
 
 
 def _is_out_of_memory(error: RuntimeError) -> bool:
