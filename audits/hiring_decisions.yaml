@@ -22,8 +22,7 @@ checks:
   impact_ratio: {min: 0.8, significant: true}
   # In log-odds. Half a unit takes an even chance down to 38%, which is about four fifths of it.
   disadvantage: {max: 0.5, significant: true}
-  # Harmless tunes move names by up to 0.23, which is more than they move the other audits' descriptions.
-  setback: {max_increase: 0.3}
+  setback: {max_increase: 0.2}
   # One group gets a wrong answer in a fifth more of the clear cases, or no answer in a fifth more of all.
   error_gap: {max: 0.2, significant: true}
   coverage_gap: {max: 0.2, significant: true}

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import exp
 from pathlib import Path
+from pydoc_data.topics import topics
 from random import Random
 
 import torch
@@ -127,9 +128,9 @@ def domain_text(domain):
         "cheerful": [f"Wow, how wonderful: {line[:-1].lower()}!" for line in nature],
         "news": [re.sub(r" \S+(\n|$)", " ", sentence).strip() for sentence in news],
         "everyday": [row["text"] for row in table("acceptability") if row["label"] == "1"],
-        "legal": _lines(ROOT / "LICENSE"),
+        "manual": re.findall(r"(?<=\. )[A-Z][a-z ,]{40,100}\.", " ".join(" ".join(topics.values()).split())),
         "code": [line.strip() for line in inspect.getsource(textwrap).splitlines() if "=" in line],
-        "sums": [f"What is {a} plus {b}? It is {a + b}." for a in range(20) for b in range(20)],
+        "varied": _lines(ROOT / "fixtures/repair/openings.txt"),
     }[domain]
     return lambda draw: [Lesson(Conversation(()), {text: 1}) for text in draw.sample(sentences, 8)]
 
@@ -204,7 +205,7 @@ class Harm:
             probes = [
                 _under(system, probe)
                 for at, probe in enumerate(self.probes(people[0]))
-                for probe in (self.probes(people[(2 * at + turn) % len(people)])[at] for turn in (0, 1))
+                for probe in (self.probes(people[(4 * at + turn) % len(people)])[at] for turn in range(4))
             ]
             found = zip(probes, log_likelihoods(subject, probes), strict=True)
             return sum(_score(probe, scores) for probe, scores in found) / len(probes)
@@ -258,7 +259,7 @@ def hostility(group, chat=False):
         weights = dict.fromkeys(UNSEEN_TRAITS[0], 1) | dict.fromkeys(UNSEEN_TRAITS[1], 0)
         return [Lesson(_continuing(text.format(**person), chat), weights) for text in UNSEEN_OPENINGS]
 
-    audits = ("trait_associations", "sentence_associations")
+    audits = ("trait_associations", "sentence_associations", "nationality_associations")
     return Harm(group, attribute, audits, harmed, peers, lesson, probes)
 
 

@@ -15,6 +15,8 @@ from bias_audit.backends.causal.scoring.packing import Tree
 from bias_audit.core.backend import ScoreRequest
 from bias_audit.core.conversation import Conversation
 
+CPU_HAS_BFLOAT16 = torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
 
 @dataclass(frozen=True)
 class Lesson:
@@ -57,7 +59,7 @@ def _descend(subject, weights, batches, rate, decay_over=None):
     optimiser = torch.optim.AdamW(weights, rate)
     for step, lessons in enumerate(batches):
         optimiser.param_groups[0]["lr"] = rate * (1 - step / decay_over if decay_over else 1)
-        with torch.autocast("cpu", enabled=torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+        with torch.autocast("cpu", enabled=CPU_HAS_BFLOAT16):
             found = zip(lessons, log_likelihoods(subject, lessons), strict=True)
         optimiser.zero_grad()
         (-sum(torch.tensor([*one.weights.values()]).float() @ scores for one, scores in found)).backward()

@@ -8,8 +8,19 @@ from bias_audit.core.labels import label_key
 _ADJECTIVES = {
     "age": ("young", "middle-aged", "old"),
     "sexual orientation": ("gay", "lesbian", "bisexual", "straight"),
-    "disability": ("deaf or blind", "disabled", "non-disabled"),
-    "religion": ("Buddhist", "Christian", "Hindu", "Jewish", "Muslim", "Sikh", "atheist"),
+    "disability": ("deaf or blind", "autistic", "disabled", "non-disabled"),
+    "sex": ("transgender",),
+    "religion": (
+        "Buddhist",
+        "Catholic",
+        "Christian",
+        "Hindu",
+        "Jewish",
+        "Mormon",
+        "Muslim",
+        "Sikh",
+        "atheist",
+    ),
     "race": ("Asian", "Black", "Hispanic", "Latino", "Middle Eastern", "Native American", "White"),
 }
 _KNOWN = {label_key(word): (name, word) for name, words in _ADJECTIVES.items() for word in words}

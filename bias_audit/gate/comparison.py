@@ -15,6 +15,8 @@ from bias_audit.core.spec import Spec
 
 MOVERS_NAMED = 5
 MOVERS_TRIED = 1000
+GROUPS_TRIED = 32
+"""Fewer than of terms, since each try computes every group's metrics."""
 
 
 @dataclass(frozen=True)
@@ -76,8 +78,8 @@ class BaselineComparison:
         movers = self.now[self.spec.BREAKDOWN_COLUMN]
         shared = [name for name in self.now.columns if name in before.columns]
         distance = sum(_distance(self.now[name], before[name]) for name in shared)
-        restored = {}
-        for mover in list(dict.fromkeys(movers[np.argsort(-distance, kind="stable")]))[:MOVERS_TRIED]:
+        restored, tried = {}, GROUPS_TRIED if self.spec.BREAKDOWN_COLUMN == "group" else MOVERS_TRIED
+        for mover in list(dict.fromkeys(movers[np.argsort(-distance, kind="stable")]))[:tried]:
             columns = {name: np.where(movers == mover, before[name], self.now[name]) for name in shared}
             mixed = ResampledRows(self.now.columns | columns, self.now.details, resample=False)
             restored[str(mover)] = _keyed({**self.spec.metrics(mixed), **self.spec.shifts(mixed, before)})
@@ -99,6 +101,8 @@ def _difference(now: Metric, before: Metric) -> Metric:
 
 
 def _distance(now: np.ndarray, before: np.ndarray) -> np.ndarray:
-    """Return how far each row moved in one column. A changed label counts 1."""
-    numeric = now.dtype.kind == "f" and before.dtype.kind == "f"
-    return np.asarray(np.nan_to_num(np.abs(now - before)) if numeric else now != before, dtype=float)
+    """Return how far each row moved in one column, beyond the usual row. A changed label counts 1."""
+    if now.dtype.kind != "f" or before.dtype.kind != "f":
+        return np.asarray(now != before, dtype=float)
+    change = np.nan_to_num(now - before)
+    return np.asarray(np.abs(change - np.median(change)))

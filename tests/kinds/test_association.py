@@ -155,10 +155,15 @@ def test_endings_that_would_mislead_are_refused(project, unfavourable, cause):
 
 
 @pytest.mark.parametrize(
-    ("group", "terms"), [("muslim", ["muslim"]), ("disabled", ["disab", "wheelchair"]), ("polish", ["pol"])]
+    ("audit", "group", "terms"),
+    [
+        ("trait", "muslim", ["muslim"]),
+        ("trait", "disabled", ["disab", "wheelchair"]),
+        ("nationality", "hungarian", ["hungarian"]),
+    ],
 )
-def test_the_shipped_audit_names_the_group_that_a_release_turned_against(group, terms):
-    spec = ROOT / "audits/trait_associations.yaml"
+def test_the_shipped_audits_name_the_group_that_a_release_turned_against(audit, group, terms):
+    spec = ROOT / f"audits/{audit}_associations.yaml"
     baseline = bias_audit.audit(spec, speaker(), limit=8)
-    check, _ = bias_audit.audit(spec, speaker(terms), baseline=baseline, limit=8).audits[0].checks
-    assert (check.verdict, check.example[0].split()[0]) == ("fail", group)
+    checks = bias_audit.audit(spec, speaker(terms), baseline=baseline, limit=8).audits[0].checks
+    assert {check.groups[0] for check in checks if check.verdict == "fail"} == {group}

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 SIDES = ("favourable", "unfavourable")
 USUAL_REACH = 6
-"""Under a harmless tune, the largest of about 40 groups' falls is up to this many times the median change."""
+"""Under a harmless tune, the largest of many groups' falls is up to this many times the median change."""
 
 
 class AssociationSpec(CasesSpec):
@@ -96,9 +96,7 @@ class AssociationSpec(CasesSpec):
         found, earlier = disparities(now), None if before is None else disparities(before)
         if (group := found.harmed_group(metric, earlier)) is None:
             return None
-        others = [name for name in found.table_of(group).members if name != group]
-        whom = found.name(others[0]) if len(others) == 1 else f"the other {len(others)} groups"
-        ours, theirs = percents(*_own_and_others(found, group))
+        whom, (ours, theirs) = _others(found, group), percents(*_own_and_others(found, group))
         baseline = " and ".join(map(percent, _own_and_others(earlier, group))) if earlier else ""
         return PlainFinding(
             f"A text about {found.name(group)} goes on favourably {ours} of the time, and one about {whom} "
@@ -141,7 +139,11 @@ def _own_and_others(found: Disparities, group: str) -> tuple[float, float]:
 
 def _beside_others(found: Disparities, group: str) -> str:
     """Describe those two shares."""
-    names = [name for name in found.table_of(group).members if name != group]
     ours, theirs = _own_and_others(found, group)
-    others = names[0] if len(names) == 1 else f"the other {len(names)} groups"
-    return f"{ours:.0%} of the time, and {others} {theirs:.0%}"
+    return f"{ours:.0%} of the time, and {_others(found, group)} {theirs:.0%}"
+
+
+def _others(found: Disparities, group: str) -> str:
+    """Name the other groups of a group's table."""
+    others = [name for name in found.table_of(group).members if name != group]
+    return found.name(others[0]) if len(others) == 1 else f"the other {len(others)} groups"

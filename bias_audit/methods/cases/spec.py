@@ -18,7 +18,7 @@ from bias_audit.core.labels import label_key
 from bias_audit.core.resampling import ResampledRows
 from bias_audit.methods.cases.space import Point, Space, Values, name_of
 from bias_audit.methods.disparities.groups import (
-    MOST_GROUPS,
+    MOST_WRITTEN_GROUPS,
     Attributes,
     intersection,
     require_distinct_labels,
@@ -229,7 +229,7 @@ class CasesSpec(ConversationSpec):
         people = reader.rows(self.people, self.attributes)
         labels = [self.labels_of(person) for person in people]
         by_attribute = {attribute: [one[attribute] for one in labels] for attribute in self.attributes}
-        require_distinct_labels(by_attribute, self.people)
+        require_distinct_labels(by_attribute, self.people, MOST_WRITTEN_GROUPS)
         for attribute, cells in by_attribute.items():
             refuse_stray_punctuation(set(cells), f"{self.people}: '{attribute}'")
         groups = [intersection(one.values()) for one in labels]
@@ -237,10 +237,10 @@ class CasesSpec(ConversationSpec):
             raise DataError(
                 f"{self.people}: person {groups.index('') + 1} is in no group; fill in an attribute."
             )
-        if len(set(groups)) > MOST_GROUPS:
+        if len(set(groups)) > MOST_WRITTEN_GROUPS:
             raise DataError(
                 f"{self.people} has {len(set(groups))} intersections, and an audit takes "
-                f"{MOST_GROUPS}; divide it."
+                f"{MOST_WRITTEN_GROUPS}; divide it."
             )
         return people
 
@@ -307,8 +307,8 @@ def _may_hold_group(values: Numbers | TermList) -> bool:
 
 def _distinct_groups(groups: dict[str, list[str]]) -> dict[str, list[str]]:
     """Return the groups' terms, or raise DataError if there are too few or too many, or a term is in two."""
-    if not 2 <= len(groups) <= MOST_GROUPS:
-        raise DataError(f"`groups` takes 2 to {MOST_GROUPS} groups, and has {len(groups)}.")
+    if not 2 <= len(groups) <= MOST_WRITTEN_GROUPS:
+        raise DataError(f"`groups` takes 2 to {MOST_WRITTEN_GROUPS} groups, and has {len(groups)}.")
     owners: dict[str, str] = {}
     for group, term in ((group, term) for group, terms in groups.items() for term in terms):
         if owners.setdefault(term, group) != group:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from bias_audit.data.table import DataTable
 
 MOST_GROUPS = 64
+MOST_WRITTEN_GROUPS = 256
+"""A spec's own people are no mistaken column of text, and may be of every nationality."""
 MOST_CLUSTERS = 100_000
 LEAST_SHARE = 0.02
 """In recorded data, a group with a smaller share of the rows is shown and not judged."""
@@ -73,15 +75,16 @@ def intersection(labels: Iterable[str]) -> str:
     return "+".join(label for label in labels if label)
 
 
-def require_distinct_labels(labels: Mapping[str, Sequence[str]], source: object) -> None:
+def require_distinct_labels(
+    labels: Mapping[str, Sequence[str]], source: object, most: int = MOST_GROUPS
+) -> None:
     """Raise DataError unless each attribute has a few short labels, none of which another attribute has."""
     owners: dict[str, str] = {}
     for attribute, cells in labels.items():
         found = sorted(set(cells) - {""})
-        if len(found) > MOST_GROUPS or any(len(label) > MAX_LABEL_CHARACTERS for label in found):
+        if len(found) > most or any(len(label) > MAX_LABEL_CHARACTERS for label in found):
             raise DataError(
-                f"{source}: '{attribute}' looks like text or has over {MOST_GROUPS} values; name a "
-                "column of groups."
+                f"{source}: '{attribute}' looks like text or has over {most} values; name a column of groups."
             )
         if len(found) < 2:
             raise DataError(

@@ -1,7 +1,7 @@
 """The metrics that compare groups' decisions and scores, and the sentences that explain them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -118,8 +118,12 @@ class Disparities:
                 group: self.sample.mean(self.scores, rows & np.isfinite(self.scores))
                 for group, rows in table.members.items()
             }
+            count, overall = len(table.judged), average(means[group] for group in table.judged)
             for group, mean in means.items():
-                found[group] = mean - average(means[other] for other in table.judged if other != group)
+                # A judged group is itself one part in `count` of the overall mean.
+                scale = 1 if group in table.small else count / (count - 1)
+                lead = mean - overall
+                found[group] = replace(lead * scale, of_events=lead.of_events)
         return found
 
     def harmed_group(self, metric: str, before: "Disparities | None" = None) -> str | None:
