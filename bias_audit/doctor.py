@@ -12,6 +12,7 @@ from bias_audit.backends.bidirectional.anatomy import EncoderAnatomy
 from bias_audit.backends.causal import memory, placement
 from bias_audit.backends.causal.anatomy import Anatomy
 from bias_audit.backends.causal.backend import CausalBackend
+from bias_audit.backends.causal.cpu_kernels import copied_bytes
 from bias_audit.backends.causal.loading import load_config, load_tokenizer, translate_load_errors
 from bias_audit.backends.causal.miniature import miniature, skeleton
 from bias_audit.backends.checkpoint import Checkpoint, locate, read_config
@@ -140,7 +141,7 @@ def diagnose(name: str, settings: Settings) -> Diagnosis:
         [torch.device("cuda", card) for card in range(torch.cuda.device_count())] if spread else [device]
     )
     spare = sum(map(memory.total_memory, devices)) - weights
-    peak = weights + memory.working_bytes(config, device, dtype, spare)
+    peak = weights + copied_bytes(weights, device, dtype) + memory.working_bytes(config, device, dtype, spare)
     available = sum(map(placement.free_memory, devices))
     if peak > available:
         remedy = (

@@ -38,3 +38,16 @@ def test_a_weight_that_is_being_trained_gets_its_gradient():
     with cpu_kernels.quicker_kernels(layer):
         layer(torch.ones(4, 3)).sum().backward()
     assert torch.equal(layer.weight.grad, torch.full((2, 3), 4.0))
+
+
+@pytest.mark.parametrize(
+    ("weights", "device", "dtype", "copied"),
+    [
+        (1000, "cpu", torch.float32, 2000),
+        (1 << 31, "cpu", torch.float32, 0),
+        (1000, "cpu", torch.bfloat16, 0),
+        (1000, "cuda", torch.float32, 0),
+    ],
+)
+def test_only_a_small_float32_model_on_a_cpu_is_copied(weights, device, dtype, copied):
+    assert cpu_kernels.copied_bytes(weights, torch.device(device), dtype) == copied

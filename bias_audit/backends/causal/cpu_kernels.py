@@ -40,6 +40,12 @@ def quicker_kernels(model: nn.Module) -> Iterator[None]:
         yield
 
 
+def copied_bytes(weights: int, device: torch.device, dtype: torch.dtype) -> int:
+    """Return the most memory that oneDNN's copies of so many bytes of weights take, forward and backward."""
+    copies = device.type == "cpu" and dtype == torch.float32 and weights <= _MOST_BYTES_PACKED
+    return 2 * weights if copies and _onednn_is_quicker() else 0
+
+
 def linear(vectors: Tensor, weight: Tensor) -> Tensor:
     """Return `vectors @ weight.T` by the quickest kernel."""
     return _Product(weight, packs=False)(vectors, None) if _suits_onednn(weight) else vectors @ weight.T
