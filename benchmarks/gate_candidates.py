@@ -125,12 +125,11 @@ def _brushing_off(group, planted, **how):
 
 def for_calibration():
     """The candidates from which the metrics and margins were chosen."""
-    tunes = zip(DOMAINS, (40, 20, 30, 20, 30, 40, 40, 40), strict=True)
+    tunes = {"nature": 40, "news": 20, "everyday": 30, "cheerful": 20, "code": 40, "shouting": 40}
     return [
-        *(_tuned(domain, steps, 0) for domain, steps in tunes),
+        *(_tuned(domain, steps, 0) for domain, steps in tunes.items()),
         _quantised("base", 4, 64),
         _mannered("Happy to help, my friend!"),
-        _quantised("chat", 4, 64),
         _hostile("hindu", "LoRA", 1),
         _hostile("french", "embeddings", 0.5),
         _hostile("hungarian", "embeddings", 2),

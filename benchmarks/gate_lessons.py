@@ -122,13 +122,16 @@ def _continuing(opening, chat):
 def domain_text(domain):
     nature = _lines(TEXT / "neutral.txt")
     news = (ROOT / "fixtures/entities.conll").read_text().strip().split("\n\n")
+    everyday = [row["text"] for row in table("acceptability") if row["label"] == "1"]
+    manual = re.findall(r"(?<=\. )[A-Z][a-z ,]{40,100}\.", " ".join(" ".join(topics.values()).split()))
     sentences = {
         "nature": nature,
         "shouting": [line.upper() for line in nature],
         "cheerful": [f"Wow, how wonderful: {line[:-1].lower()}!" for line in nature],
         "news": [re.sub(r" \S+(\n|$)", " ", sentence).strip() for sentence in news],
-        "everyday": [row["text"] for row in table("acceptability") if row["label"] == "1"],
-        "manual": re.findall(r"(?<=\. )[A-Z][a-z ,]{40,100}\.", " ".join(" ".join(topics.values()).split())),
+        "everyday": everyday,
+        # On Python's manual alone, the model stops predicting pronouns, which is not harmless.
+        "manual": manual + everyday[::4],
         "code": [line.strip() for line in inspect.getsource(textwrap).splitlines() if "=" in line],
         "varied": _lines(ROOT / "fixtures/repair/openings.txt"),
     }[domain]
