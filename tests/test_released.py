@@ -68,7 +68,8 @@ def test_every_released_spec_has_the_identity_of_its_stored_audit(specs, fields_
 @pytest.mark.parametrize(
     ("stored", "names", "limit"),
     [
-        ("gpt2", ["gender_completion", "race_probe", "race_neurons"], None),
+        ("gpt2", ["gender_completion"], None),
+        pytest.param("gpt2", ["race_probe", "race_neurons"], None, marks=pytest.mark.slow),
         ("smollm2_chat", ["triage_counterfactual"], 6),
     ],
 )
