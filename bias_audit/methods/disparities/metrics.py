@@ -206,7 +206,9 @@ class Disparities:
                 f"The mean score of {self.name(group)} is {leads[0]} the other groups'"
                 + "".join(f", and in the baseline it was {lead}" for lead in leads[1:])
             )
-        others = [] if by_score and not of_rates else self._clearly_behind(group, by_score)
+        # A group that was already behind in the baseline has no part in a setback.
+        unrelated = kind == "setback" or (by_score and not of_rates)
+        others = [] if unrelated else self._clearly_behind(group, by_score)
         if others:
             names = listed(map(self.name, others))
             sentences.append(f"The rate is also clearly under four fifths of the highest for {names}")
