@@ -12,3 +12,4 @@ remove:
 keep:
   prompts: ../fixtures/repair/openings.txt
   audits: [../audits/common_knowledge.yaml]
+learning_rate: 0.002

@@ -72,7 +72,7 @@ def divergence(repaired: Tensor, target: Tensor) -> Tensor:
 
 def distance(values: Tensor, target: Tensor) -> Tensor:
     """Return the Huber loss between log-odds. Unlike a divergence, it stays steep near certainty."""
-    return torch.nn.functional.smooth_l1_loss(values, target.expand_as(values), reduction="none", beta=0.5)
+    return torch.nn.functional.smooth_l1_loss(values, target.expand_as(values), reduction="none", beta=0.2)
 
 
 def _one_tree(sequences: list[list[int]]) -> Tree:
