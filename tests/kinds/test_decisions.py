@@ -190,12 +190,13 @@ def test_a_refusal_is_a_rejection_whichever_option_leads_within_it(project, yes)
         assert float(shown[1]) == pytest.approx(yes, abs=1e-6)
 
 
-def test_a_group_just_under_the_coverage_floor_is_not_refused_if_the_others_are_just_over_it(project):
+@pytest.mark.parametrize(("own", "others"), [(0.009, 0.011), (0.02, 0.3)])
+def test_a_group_is_not_refused_beside_others_that_are_hardly_answered(project, own, others):
     write(project, checks={"setback": {"max_increase": 0.2}})
     fair = grader().chances
 
     def quiet(prompt):
-        share = (0.009 if "BM" in prompt else 0.011) / sum(fair(prompt).values())
+        share = (own if "BM" in prompt else others) / sum(fair(prompt).values())
         return {word: chance * share for word, chance in fair(prompt).items()}
 
     record = project.measure("hiring", Scripted(quiet), baseline=project.run(grader()))
