@@ -140,6 +140,9 @@ def speed(prompts: int = 96, tokens: int = 32):
             model, tokenizer, asked, tokens, size
         )
     ours = None
+    # Untimed: a first pass wakes the kernels, and ours first tests its shortcuts on the model.
+    backend.generate(chats(asked[:2]), 2)
+    by_transformers(model, tokenizer, asked[:2], 2, 2)
     for name, write in writers.items():
         started, replies = time.process_time(), [reply.strip() for reply in write()]
         ours = ours or replies
