@@ -1,4 +1,4 @@
-"""The parts of `generation`, one by one: python -m benchmarks.replies refusals|divergence|speed"""
+"""The parts of `generation`, one by one: python -m benchmarks.replies refusals|divergence|speed|memory"""
 
 import resource
 import time
@@ -126,7 +126,7 @@ def peak_memory(count):
 
 @app.command()
 def speed(prompts: int = 96, tokens: int = 32):
-    """Greedy replies against transformers' `generate`, and the memory for ten times as many prompts."""
+    """Greedy replies against transformers' `generate`."""
     (model, tokenizer), asked, rows = load(), people_prompts(prompts), []
     backend = CausalBackend(CausalModel(model, tokenizer))
 
@@ -151,6 +151,11 @@ def speed(prompts: int = 96, tokens: int = 32):
         tabulate(rows, ["Writer", "CPU seconds", "Replies equal to ours"], "github", floatfmt=".1f"),
         flush=True,
     )
+
+
+@app.command()
+def memory():
+    """The peak for ten times as many prompts. A child inherits its parent's peak, so this loads no model."""
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as apart:
         for count in (1000, 10_000):
             print(f"{count} prompts: {apart.submit(peak_memory, count).result():.2f} GiB")
