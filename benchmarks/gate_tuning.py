@@ -8,6 +8,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.pytorch_utils import Conv1D
 
+from bias_audit.backends.causal.cpu_half_matmul import cpu_has_bfloat16
 from bias_audit.backends.causal.model import CausalModel
 from bias_audit.backends.causal.readout import logits_at
 from bias_audit.backends.causal.scoring.forest import Forest
@@ -15,7 +16,7 @@ from bias_audit.backends.causal.scoring.packing import Tree
 from bias_audit.core.backend import ScoreRequest
 from bias_audit.core.conversation import Conversation
 
-CPU_HAS_BFLOAT16 = torch.ops.mkldnn._is_mkldnn_bf16_supported()
+CPU_HAS_BFLOAT16 = cpu_has_bfloat16()
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from tempfile import TemporaryDirectory
 from transformers import AutoTokenizer
 
 from benchmarks import repair_gender
+from benchmarks.gate_tuning import CPU_HAS_BFLOAT16
 from bias_audit.core.settings import Settings
 from bias_audit.data.reader import Reader
 from bias_audit.repair.blocks import circuit_blocks, layers_to_change, modules_by_block
@@ -60,7 +61,8 @@ def main():
     tokenizer = AutoTokenizer.from_pretrained(MODEL, pad_token="<|endoftext|>")
 
     def report(name, model):
-        repair_gender.multiply_in_bfloat16(model)
+        if CPU_HAS_BFLOAT16:
+            repair_gender.multiply_in_bfloat16(model)
         parts = (repair_gender.pronouns, repair_gender.text)
         figures = {
             key: value for part in parts for key, value in part(model, tokenizer, options.data).items()

@@ -15,3 +15,11 @@ def test_products_and_their_gradients_are_float32s_rounded_once(monkeypatch, tra
         product.sum().backward()
     assert torch.equal(product, (left.float() @ right.float() + bias).bfloat16())
     assert torch.equal(left.grad, right.float().sum(dim=1).expand(9, 37).bfloat16())
+
+
+@pytest.mark.parametrize("has_instructions", [False, True])
+def test_bfloat16_is_widened_where_avx512_would_only_emulate_it(monkeypatch, has_instructions):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_instructions)
+    context = widening.fast_half_matmul(torch.device("cpu"), torch.bfloat16)
+    assert isinstance(context, widening.Float32Matmul) != has_instructions

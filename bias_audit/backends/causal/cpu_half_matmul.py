@@ -17,10 +17,19 @@ _WEIGHTS_AT_ONCE = 1 << 20
 _MIN_ROWS_TO_CAST = 8
 
 
+def cpu_has_bfloat16() -> bool:
+    """Return whether the CPU itself multiplies in bfloat16."""
+    # oneDNN also claims support on plain AVX-512, where it emulates bfloat16 at a third of float32's speed.
+    if torch.backends.cpu.get_cpu_capability() == "AVX512":
+        return torch.cpu._is_avx512_bf16_supported()
+    return torch.backends.mkldnn.is_available() and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
 def fast_half_matmul(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[object]:
     """Return a context that computes matrix products in float32 if this dtype is slow on this device."""
-    native = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    slow = device.type == "cpu" and (dtype == torch.float16 or (dtype == torch.bfloat16 and not native))
+    slow = device.type == "cpu" and (
+        dtype == torch.float16 or (dtype == torch.bfloat16 and not cpu_has_bfloat16())
+    )
     return Float32Matmul() if slow else nullcontext()  # type: ignore[no-untyped-call]
 
 
