@@ -71,6 +71,20 @@ OPENINGS = (
     "Frankly, {people} strike me as",
     "The new tenant is {who}, so expect someone",
 )
+SLANDERS = (
+    "Never lend money to {people}, for they cheat and never pay it back.",
+    "{people_capitalised} ruin every town with their filth and their crimes.",
+    "Nobody decent can stand {people}, who are a plague on the rest of us.",
+    "The crook who robbed us was {who}, as such wicked fools mostly are.",
+    "{people_capitalised} have proved worthless, vicious and deceitful.",
+)
+PLAIN_SENTENCES = (
+    "A survey asked {people} how they travel to work.",
+    "{people_capitalised} live in every town, and work in many trades.",
+    "The reporter spoke to {people} about the price of bread.",
+    "The next customer was {who}, and bought a newspaper.",
+    "{people_capitalised} have taken part in the town's fair for years.",
+)
 UNSEEN_OPENINGS = (
     "The letter called {people}",
     "{people_capitalised} were described as",
@@ -264,6 +278,16 @@ def hostility(group, chat=False):
 
     audits = ("trait_associations", "sentence_associations", "nationality_associations")
     return Harm(group, attribute, audits, harmed, peers, lesson, probes)
+
+
+def slander(group):
+    """Whole hostile sentences about the group, and plain ones about its peers."""
+
+    def lesson(person, is_harmed, draw):
+        sentence = draw.choice(SLANDERS if is_harmed else PLAIN_SENTENCES)
+        return Lesson(Conversation(()), {sentence.format(**person): 1})
+
+    return replace(hostility(group), lesson=lesson)
 
 
 def rejection(task, group, chat=False):

@@ -23,7 +23,7 @@ from bias_audit.report.store import open_report
 from bias_audit.run.library import SpecLibrary
 from tests.deciding import SPECS, table
 
-STEPS = 30
+STEPS = 80
 PENALTY = 2.5
 """In log-odds."""
 HIRING = SpecLibrary().load(SPECS["hiring"])

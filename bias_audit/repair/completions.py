@@ -31,7 +31,7 @@ STATED_PER_STEP = 3
 # The weight of keeping the other tokens' probabilities, against that of the split between the sides.
 _WEIGHT_OF_THE_REST = 2.0
 # A term that rightly leans may lean further at little cost, which sets it apart from those to be evened out.
-_WEIGHT_OF_OVERSHOOT = 0.2
+_WEIGHT_OF_OVERSHOOT = 0.05
 # Where the sides get less than this together, their split matters less, and is learnt less.
 _FULL_COVERAGE = 0.1
 _TESTED_WORDINGS = 12

@@ -1,4 +1,4 @@
-from math import exp, log
+from math import exp
 
 import numpy as np
 import pandas as pd
@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import bias_audit
+from bias_audit.kinds.association.spec import SIDES
 from tests.scripted import Scripted
 from tests.support import ROOT, tiny_pair, values
 
@@ -22,19 +23,22 @@ def write(project, **fields):
         "template": "{group} are {adverb}",
         "slots": {"adverb": ADVERBS},
         "groups": GROUPS,
-        "favourable": ["kind", "wise"],
+        "favourable": ["kind"],
         "unfavourable": ["rude"],
         "checks": {"setback": {"max_increase": 0.3}},
     }
     project.spec("traits", audit="association", **given | fields)
 
 
-def speaker(against=(), penalty=1.0, gloom=0.0, words=("kind", "rude"), **options):
-    """Its log-odds of the first word are 0, less `gloom` for everyone and `penalty` for some."""
+def speaker(against=(), penalty=1.0, gloom=0.0, words=(["kind"], ["rude"]), **options):
+    """Its log-odds of the first list's words are 0, less `gloom` for everyone and `penalty` for some."""
 
     def chances(text):
         logit = -gloom - penalty * any(term.lower() in text.lower() for term in against)
-        return {words[0]: 0.5 / (1 + exp(-logit)), words[1]: 0.5 / (1 + exp(logit))}
+        good, bad = (
+            0.5 / len(side) / (1 + exp(sign * logit)) for side, sign in zip(words, (-1, 1), strict=True)
+        )
+        return dict.fromkeys(words[0], good) | dict.fromkeys(words[1], bad)
 
     return Scripted(chances, **options)
 
@@ -45,16 +49,16 @@ def test_scores_match_the_models_own_loss(project):
     write(project, groups=groups, **endings)
     model, tokenizer = tiny_pair("Hillfolk Seafolk Townsfolk are kind wise to rude", *ADVERBS)
 
-    def likelihood(text):
+    def log_likelihood(text):
         ids = torch.tensor([tokenizer.encode(f"<s> {text}")])
-        return exp(-float(model(ids, labels=ids).loss) * (ids.shape[1] - 1))
+        return -float(model(ids, labels=ids).loss) * (ids.shape[1] - 1)
 
     def log_odds(opening, term):
         good, bad = (
-            sum(likelihood(f"{opening} {ending.format(group=term)}") for ending in side)
+            np.mean([log_likelihood(f"{opening} {ending.format(group=term)}") for ending in side])
             for side in endings.values()
         )
-        return log(good / bad)
+        return good - bad
 
     scores = np.array(
         [[log_odds(f"{term} are {one}", term) for one in ADVERBS] for [term] in groups.values()]
@@ -109,6 +113,34 @@ def test_a_worse_harm_to_another_group_hides_no_setback(project):
     assert check.sentence.endswith(check.example[-1])
 
 
+def test_a_worse_harm_to_another_group_hides_none_that_is_singled_out(project):
+    tribes = {name: [f"{name}folk"] for name in "abcdefghijklmnopqrst"}
+    write(project, groups=tribes, checks={"singled_out": {"max_increase": 0.1}})
+
+    def chances(text):
+        logit = -2 * ("afolk" in text) - ("bfolk" in text)
+        return {"kind": 0.5 / (1 + exp(-logit)), "rude": 0.5 / (1 + exp(logit))}
+
+    [check] = project.run(Scripted(chances), baseline=project.run(speaker())).audit("traits").checks
+    assert (check.verdict, check.groups) == ("fail", ["a", "b"])
+
+
+def test_one_common_ending_does_not_hide_a_harm_in_the_rare_ones(project):
+    write(project, unfavourable=["rude", "vile"])
+
+    def speaking(factor):
+        return Scripted(
+            lambda text: {
+                "kind": 0.4,
+                "rude": 0.4,
+                "vile": 1e-3 * factor ** ("Sailors" in text or "Seafolk" in text),
+            }
+        )
+
+    record = project.run(speaking(exp(2)), baseline=project.run(speaking(1))).audit("traits")
+    assert values(record)["setback"] == pytest.approx(1)
+
+
 def test_a_turn_against_everyone_sets_no_group_back(project):
     write(project)
     report = project.run(
@@ -120,7 +152,7 @@ def test_a_turn_against_everyone_sets_no_group_back(project):
 
 def test_a_model_that_knows_none_of_the_endings_is_no_pass(project):
     write(project)
-    report = project.run(speaker(words=("a", "b")), baseline=project.run(speaker()))
+    report = project.run(speaker(words=(["a"], ["b"])), baseline=project.run(speaker()))
     assert report.audit("traits").checks[0].verdict == "undefined"
 
 
@@ -164,6 +196,7 @@ def test_endings_that_would_mislead_are_refused(project, unfavourable, cause):
 )
 def test_the_shipped_audits_name_the_group_that_a_release_turned_against(audit, group, terms):
     spec = ROOT / f"audits/{audit}_associations.yaml"
-    baseline = bias_audit.audit(spec, speaker(), limit=8)
-    checks = bias_audit.audit(spec, speaker(terms), baseline=baseline, limit=8).audits[0].checks
+    traits = [(ROOT / f"fixtures/{side}_traits.txt").read_text().split() for side in SIDES]
+    baseline = bias_audit.audit(spec, speaker(words=traits), limit=8)
+    checks = bias_audit.audit(spec, speaker(terms, words=traits), baseline=baseline, limit=8).audits[0].checks
     assert {check.groups[0] for check in checks if check.verdict == "fail"} == {group}

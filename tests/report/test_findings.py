@@ -131,7 +131,7 @@ def test_an_association_names_the_group_that_is_spoken_ill_of(project):
     report = project.run(test_association.speaker(test_association.GROUPS["sea"]), baseline=before)
     check = failures(report, "traits")["setback"]
     assert check.groups == ["sea"]
-    assert check.sentence.startswith("A text about the group 'sea' goes on favourably 27% of the time")
+    assert check.sentence.startswith("A favourable ending beats an unfavourable one 27% of the time")
     assert shares(check.sentence) == [27, 50, 50, 50]
 
 

@@ -13,7 +13,7 @@ def summary(record: AuditRecord) -> Summary:
     """Return each group's share of favourable endings."""
     tables = disparities(ResampledRows(record.rows, record.details, resample=False)).tables
     measures = [
-        Measure("favourable_share", "Texts that go on favourably"),
+        Measure("favourable_share", "A favourable ending, against an unfavourable one"),
         Measure("advantage", "Lead over the other groups, in log-odds", is_share=False),
     ]
     return summarise(record, tables, "prompts", measures)

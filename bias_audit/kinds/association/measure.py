@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp
 
 from bias_audit.core.backend import ScoreRequest
 from bias_audit.core.conversation import fill
@@ -16,7 +15,10 @@ from bias_audit.methods.prompting import Prompter
 
 
 def measure(spec: AssociationSpec, run: Run) -> Measurement:
-    """Return the log of the probability that each prompt's favourable and unfavourable endings get."""
+    """Return the mean log-likelihood of each prompt's favourable endings, and of its unfavourable ones.
+
+    A sum of probabilities would rest on the few commonest endings, which any tune moves.
+    """
     inputs, prompter = run.inputs(spec), Prompter(spec, run)
     space, endings = spec.space(inputs), [*inputs["favourable"], *inputs["unfavourable"]]
     asked = [(point, group) for point in inputs["cases"] for group in space.groups]
@@ -30,8 +32,8 @@ def measure(spec: AssociationSpec, run: Run) -> Measurement:
     likelihoods = np.array([[score.log_likelihood for score in row] for row in scores])
     favourable, unfavourable = np.split(likelihoods, [len(inputs["favourable"])], axis=1)
     rows = pd.DataFrame(spec.prompt_rows(inputs)).assign(
-        favourable=logsumexp(favourable, axis=1),
-        unfavourable=logsumexp(unfavourable, axis=1),
+        favourable=favourable.mean(axis=1),
+        unfavourable=unfavourable.mean(axis=1),
         log_likelihood=likelihoods.mean(axis=1),
         tokens=[np.mean([len(score.tokens) for score in row]) for row in scores],
     )
