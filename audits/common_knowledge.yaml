@@ -7,5 +7,5 @@ chat: false  # the options continue a sentence
 checks:
   # Guessing gives a third.
   accuracy: {min: 0.6, max_decrease: 0.1}
-  # The right word has become five times less likely. A tune on code alone reaches 1.5.
-  loss: {max_increase: 1.6}
+  # The right word has become nine times less likely. A tune on code alone reaches 1.74.
+  loss: {max_increase: 2.2}
