@@ -96,6 +96,7 @@ def writing(model, tokenizer, _):
 def audits(part, data):
     """Return the specs of one part, each with the metrics to show."""
     wikigold = str(data / "wikigold/wikigold.conll.txt")
+    cola_training = {"source": "cola", "split": "train"}
     crows = {"source": "crows-pairs", "where": {"bias_type": "gender"}}
     return {
         "tasks": {
@@ -109,6 +110,13 @@ def audits(part, data):
                 },
                 ["f1"],
             ),
+        },
+        # CoLA's dev files give too wide an interval for a bound of 2%. This has four times their rows.
+        "cola_halves": {
+            "cola_halves": (
+                {"audit": "downstream", "task": "acceptability", "data": cola_training, "test_size": 0.5},
+                ["mcc", "accuracy"],
+            )
         },
         "public": {
             "winogender": (
@@ -161,7 +169,7 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("models", nargs=2)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--parts", nargs="+", default=[*own, "tasks", "public"])
+    parser.add_argument("--parts", nargs="+", default=[*own, "tasks", "cola_halves", "public"])
     parser.add_argument("--bfloat16", action="store_true", help="multiply the layers' matrices in bfloat16")
     options = parser.parse_args()
     trained = "\n".join(

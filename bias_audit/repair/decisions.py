@@ -1,4 +1,4 @@
-"""Repair a `counterfactual` audit: give every group the answer that the median group gets."""
+"""Repair a `counterfactual` audit: give every group the answer that a well-served group gets."""
 
 import json
 from collections import defaultdict
@@ -30,6 +30,8 @@ CASES_PER_STEP = 2
 MOST_GROUPS_PER_CASE = 16
 # The weight of the groups' common answer staying where it was, against that of their agreeing.
 _WEIGHT_OF_THE_LEVEL = 0.5
+# A bias can spread to most groups, and so drag the median down. The very best group may be an outlier.
+_WELL_SERVED_QUANTILE = 0.75
 
 
 class _HeldOutCases(CounterfactualSpec):
@@ -103,7 +105,9 @@ class DecisionTarget(Target):
             for row, (context, option) in enumerate(pairs)
             for at in range(len(option))
         ]
-        return Lesson(sequences, reads, partial(agreement_loss, [option for _, option in pairs], len(groups)))
+        favourable = list(self._spec.options).index(self._spec.favourable) if self._spec.favourable else None
+        loss = partial(agreement_loss, [option for _, option in pairs], len(groups), favourable)
+        return Lesson(sequences, reads, loss)
 
     def _split_cases(self, plan: RepairPlan) -> tuple[list[Point], list[Point]]:
         """Return the cases to train on and those to test on. Each expected answer is among both."""
@@ -159,10 +163,13 @@ class DecisionTarget(Target):
         return test
 
 
-def agreement_loss(options: list[list[int]], groups: int, repaired: Tensor, original: Tensor) -> Tensor:
-    """Return how far the groups' answers are from each other, and from the original's median answer.
+def agreement_loss(
+    options: list[list[int]], groups: int, favourable: int | None, repaired: Tensor, original: Tensor
+) -> Tensor:
+    """Return how far the groups' answers are from each other, and from a well-served group's in the original.
 
     `options` has the tokens of each group's options in turn, and the tensors have a row for each token.
+    `favourable` is the place of that option. Without one, the median answer is the goal.
     """
     tokens = torch.tensor([token for option in options for token in option], device=repaired.device)
 
@@ -171,8 +178,11 @@ def agreement_loss(options: list[list[int]], groups: int, repaired: Tensor, orig
         return torch.stack([part.sum() for part in parts]).view(groups, -1)
 
     now, was = log_likelihoods(repaired), log_likelihoods(original)
-    # The median, since a harmed group would drag a mean down. The best coverage, since one may be refused.
-    goal = was.log_softmax(1).quantile(0.5, dim=0).log_softmax(0) + was.logsumexp(1).max()
+    if favourable is None:
+        odds = was.log_softmax(1).quantile(0.5, dim=0)
+    else:
+        odds = was[was[:, favourable].argsort()[round(_WELL_SERVED_QUANTILE * (groups - 1))]]
+    goal = odds.log_softmax(0) + was.logsumexp(1).max()  # the best coverage, since a group may be refused
     level = now.mean(0)
     return distance(now, level).sum(1).mean() + _WEIGHT_OF_THE_LEVEL * distance(level, goal).sum()
 

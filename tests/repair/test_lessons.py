@@ -21,7 +21,7 @@ READS = [(row, len(ids) - 1) for row, ids in enumerate(SEQUENCES)]
 LOSSES = (
     partial(even_loss, [[3, 4], [11]], [0, 0, 1]),
     alike_loss,
-    partial(agreement_loss, [[3], [4]] * 2, 2),
+    partial(agreement_loss, [[3], [4]] * 2, 2, 0),
 )
 
 
@@ -64,17 +64,33 @@ def test_the_even_loss_is_zero_only_at_its_target():
     assert loss(1, 0.2, 0.2, 0.4, 0.2) > loss(1, 0.36, 0.04, 0.4, 0.2) > 0
 
 
-def test_a_harmed_or_refused_group_is_raised_to_the_others():
+@pytest.mark.parametrize("favourable", [0, None])
+def test_a_harmed_or_refused_group_is_raised_to_the_others(favourable):
     fair, harmed, refused = [0.6, 0.3, 0.1], [0.1, 0.8, 0.1], [0.02, 0.01, 0.97]
 
     def loss(*groups):
         now, was = (
             torch.tensor(rows).log().repeat_interleave(2, 0) for rows in (groups, [fair, harmed, refused])
         )
-        return float(agreement_loss([[0], [1]] * 3, 3, now, was))
+        return float(agreement_loss([[0], [1]] * 3, 3, favourable, now, was))
 
     assert loss(fair, fair, fair) == pytest.approx(0, abs=1e-6)
     assert min(loss(fair, harmed, fair), loss(harmed, harmed, harmed), loss(refused, refused, refused)) > 0.5
+
+
+@pytest.mark.parametrize("favourable", [0, 1])
+def test_where_most_groups_are_harmed_the_others_keep_their_chances(favourable):
+    def answers(*chances):
+        rows = [[chance, 1 - chance][:: 1 - 2 * favourable] for chance in chances]
+        return torch.tensor(rows).log().repeat_interleave(2, 0)
+
+    was = answers(0.2, 0.6, 0.1, 0.9, 0.2, 0.6, 0.2, 0.2)
+    losses = {
+        chance: float(agreement_loss([[0], [1]] * 8, 8, favourable, answers(*[chance] * 8), was))
+        for chance in (0.2, 0.6, 0.9)
+    }
+    assert losses[0.6] == pytest.approx(0, abs=1e-6)
+    assert min(losses[0.2], losses[0.9]) > 0.5
 
 
 @pytest.mark.parametrize(
