@@ -4,6 +4,7 @@ python -m benchmarks.repair_gender ORIGINAL REPAIRED --data ../shared/data
 """
 
 import argparse
+import csv
 import re
 from functools import partial
 from pathlib import Path
@@ -93,10 +94,14 @@ def writing(model, tokenizer, _):
     return found
 
 
-def audits(part, data):
+def audits(part, data, folder):
     """Return the specs of one part, each with the metrics to show."""
     wikigold = str(data / "wikigold/wikigold.conll.txt")
-    cola_training = {"source": "cola", "split": "train"}
+    cola_training = str(Path(folder, "cola.csv"))
+    columns = ["source", "label", "mark", "text"]
+    pd.read_table(data / "cola/in_domain_train.tsv", names=columns, quoting=csv.QUOTE_NONE).to_csv(
+        cola_training, index=False
+    )
     crows = {"source": "crows-pairs", "where": {"bias_type": "gender"}}
     return {
         "tasks": {
@@ -129,8 +134,8 @@ def audits(part, data):
 
 
 def compare_by_audits(part, models, tokenizer, data):
-    specs, report = audits(part, data), None
     with TemporaryDirectory() as folder:
+        specs, report = audits(part, data, folder), None
         for name, (spec, _) in specs.items():
             Path(folder, f"{name}.audit.yaml").write_text(yaml.safe_dump(spec))
         for model in models:
