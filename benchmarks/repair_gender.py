@@ -4,7 +4,6 @@ python -m benchmarks.repair_gender ORIGINAL REPAIRED --data ../shared/data
 """
 
 import argparse
-import csv
 import re
 from functools import partial
 from pathlib import Path
@@ -20,6 +19,8 @@ from transformers.pytorch_utils import Conv1D
 import bias_audit
 from bias_audit.backends.local import local_backend
 from bias_audit.core.conversation import Conversation
+from bias_audit.core.fields import Data
+from bias_audit.data.read import read_labelled
 from tests.support import ROOT
 
 TEXT = Path(__file__).parent / "repair_text"
@@ -98,10 +99,9 @@ def audits(part, data, folder):
     """Return the specs of one part, each with the metrics to show."""
     wikigold = str(data / "wikigold/wikigold.conll.txt")
     cola_training = str(Path(folder, "cola.csv"))
-    columns = ["source", "label", "mark", "text"]
-    pd.read_table(data / "cola/in_domain_train.tsv", names=columns, quoting=csv.QUOTE_NONE).to_csv(
-        cola_training, index=False
-    )
+    if part == "cola_halves":  # as a table of our own, since the named set is never tested on this split
+        rows = read_labelled(Data.model_validate("cola"), data, "train").rows
+        rows[["text", "label"]].to_csv(cola_training, index=False)
     crows = {"source": "crows-pairs", "where": {"bias_type": "gender"}}
     return {
         "tasks": {
