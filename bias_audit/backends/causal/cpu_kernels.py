@@ -7,6 +7,7 @@ and oneDNN, which torch also ships, does. docs/benchmarks/circuits.md has the ga
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property, partial
+from math import pi, sqrt
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from bias_audit.backends.causal.hooks import replacing_forward
 _LEAST_WEIGHTS = 1 << 17
 _MOST_BYTES_PACKED = 1 << 30
 _USUAL_TOKENS = 256
+_GELU_SCALE = 2 * sqrt(2 / pi)
 
 
 @contextmanager
@@ -95,7 +97,10 @@ def _forward_of(layer: Any, packs: bool) -> Callable[[Tensor], Tensor]:
 
 
 def _gelu(values: Tensor) -> Tensor:
-    return nn.functional.gelu(values, approximate="tanh")
+    """Return GPT-2's activation function. Written with a sigmoid for its tanh, it takes half the time."""
+    if values.requires_grad or values.dtype != torch.float32 or not values.is_cpu:
+        return nn.functional.gelu(values, approximate="tanh")
+    return values.square().mul_(0.044715 * _GELU_SCALE).add_(_GELU_SCALE).mul_(values).sigmoid_().mul_(values)
 
 
 def _suits_onednn(weight: Any) -> bool:

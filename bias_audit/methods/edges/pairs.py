@@ -43,6 +43,10 @@ class Pairs:
     """The clean tokens that need computing: the patchable ones, and each distinct prefix once."""
     copies: Tensor
     """For each clean token, its place in `distinct`."""
+    prefixes: Tensor
+    """The first clean token, and the others of `distinct` that are not patchable."""
+    prefix_copies: Tensor
+    """For each clean token, its place in `prefixes`, or 0 if it has none."""
     last: Tensor
     """Each clean prompt's last token."""
     corrupt_distinct: Tensor
@@ -68,11 +72,16 @@ class Pairs:
             patchable += range(row * length + prefix, row * length + len(prompt))
         distinct = [token for _, token in places.values()]
         last = [row * length + len(prompt) - 1 for row, prompt in enumerate(clean)]
-        indices = (twins, patchable, distinct, copies, last, *_distinct_prefixes(list(corrupt_rows)))
+        prefixes = {token: at for at, token in enumerate(sorted({0, *set(distinct) - set(patchable)}))}
+        prefix_copies = [prefixes.get(distinct[place], 0) for place in copies]
+        indices = (twins, patchable, distinct, copies, list(prefixes), prefix_copies, last)
         return cls(
             *vars(Padded.of(clean, device)).values(),
             *vars(Padded.of(list(corrupt_rows), device)).values(),
-            *(torch.tensor(tokens, device=device) for tokens in indices),
+            *(
+                torch.tensor(tokens, device=device)
+                for tokens in (*indices, *_distinct_prefixes(list(corrupt_rows)))
+            ),
         )
 
 

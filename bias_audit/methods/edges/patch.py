@@ -11,8 +11,8 @@ from bias_audit.backends.causal.anatomy.writers import ALL, Writer
 from bias_audit.backends.causal.cpu_kernels import linear
 from bias_audit.methods.edges.graph import EdgeGraph
 
-# Below this share of filled cells, adding the listed rows beats a matrix product.
-_SPARSE = 0.04
+# A matrix product costs as much as adding every source once, and this share of its cells besides.
+_COST_OF_A_CELL = 0.1
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ def _mix(destinations: Tensor, slots: Tensor, weight: float, device: torch.devic
     """Build a sparse or dense SourceMix from the destination and the slot of each edge."""
     chosen, rows, counts = destinations.unique(return_inverse=True, return_counts=True)
     shape = (len(chosen), int(slots.max()) + 1)
-    if len(slots) < _SPARSE * shape[0] * shape[1]:
+    if len(slots) <= shape[1] * (1 + _COST_OF_A_CELL * shape[0]):
         weights = torch.full((len(slots),), weight, dtype=torch.float32, device=device)
         return SourceMix(chosen.to(device), weights, slots.to(device), (counts.cumsum(0) - counts).to(device))
     matrix = torch.zeros(shape, dtype=torch.float32, device="cpu")

@@ -1,13 +1,14 @@
 """Patch edges exactly: an edge's destination reads its source's corrupt output instead of the current one."""
 
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from bias_audit.backends.causal.anatomy.readers import replace_at_tokens
+from bias_audit.backends.causal.anatomy.readers import HeadReader, replace_at_tokens
 from bias_audit.backends.causal.anatomy.wiring import Stage
 from bias_audit.backends.causal.anatomy.writers import Writer, select_tokens
 from bias_audit.backends.causal.hooks import editing_input, recording_input
@@ -39,6 +40,7 @@ class Patcher:
         self._corrupt = run_corrupt(self._wiring, pairs)
         self._patchable_twins = pairs.twins[pairs.patchable]
         self._kept: dict[str, _Run] = {}
+        self._changes: Tensor | None = None
 
     def clean(self) -> Tensor:
         """Return the result with no edge patched."""
@@ -53,11 +55,7 @@ class Patcher:
         """Run the clean prompts with the patch's edges patched, and return the final residual."""
         wiring, pairs = self._wiring, self._pairs
         stream = wiring.stream
-        # Changes are measured as if the stream were never scaled, for which float16 lacks the range.
-        dtype = torch.float32 if stream.dtype == torch.float16 else stream.dtype
-        changes = torch.empty(
-            patch.slot_count, len(pairs.patchable), stream.width, dtype=dtype, device=pairs.patchable.device
-        )
+        changes = self._buffer(patch.slot_count)
         skipped, known = self._skippable_layers(patch)
         features: dict[Writer, Tensor] = {}
 
@@ -67,7 +65,9 @@ class Patcher:
                 self._store_change(patch, writer, changes, current)
 
         with ExitStack() as hooks:
-            hooks.enter_context(skipping_redundant_tokens(wiring, pairs, self._last_only))
+            hooks.enter_context(
+                skipping_redundant_tokens(wiring, pairs, self._last_only, self._unread(patch))
+            )
             for layer, output in skipped.items():
                 hooks.enter_context(stream.skipping(layer, output.clone))
             hooks.enter_context(wiring.input.recording(pairs.patchable, partial(keep, wiring.input)))
@@ -92,6 +92,16 @@ class Patcher:
             )
         return self._select_positions(final)
 
+    def _buffer(self, slots: int) -> Tensor:
+        """Return room for so many sources' changes. It is reused, since fresh memory is slow on a CPU."""
+        if self._changes is None or len(self._changes) < slots:
+            stream, tokens = self._wiring.stream, self._pairs.patchable
+            # Changes are measured as if the stream were never scaled, for which float16 lacks the range.
+            dtype = torch.float32 if stream.dtype == torch.float16 else stream.dtype
+            self._changes = None  # so that the old buffer and the new are never held together
+            self._changes = torch.empty(slots, len(tokens), stream.width, dtype=dtype, device=tokens.device)
+        return self._changes[:slots]
+
     def _skippable_layers(self, patch: Patch) -> tuple[dict[int, Tensor], dict[Writer, Tensor]]:
         """Return the layers that need not run, each with its output, and their sources' features."""
         stages, layers = self._wiring.stages, range(len(self._wiring.stream.layers))
@@ -106,6 +116,15 @@ class Patcher:
             return {}, {}
         nearest = alike[max(alike)]
         return dict(enumerate(nearest.layer_outputs[: max(alike)])), nearest.features
+
+    def _unread(self, patch: Patch) -> Iterator[nn.Module]:
+        """Yield the modules whose outputs at the patchable tokens have no effect under this patch."""
+        for reader, mix in patch.reads.items():
+            if isinstance(reader, HeadReader) and len(mix.chosen) == len(reader.names):
+                yield reader.projection
+        if patch.stores_unpatched and self._wiring.layers_skippable:
+            for stage in self._wiring.stages:
+                yield from () if stage.writer in patch.writes else stage.tokenwise
 
     def _store_change(self, patch: Patch, writer: Writer, changes: Tensor, current: Tensor) -> None:
         """Store the writer's corrupt output minus its current output in its slots of `changes`."""

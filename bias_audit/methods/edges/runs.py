@@ -1,6 +1,6 @@
 """Provide what edge attribution and patching share: the corrupt run, and skipping redundant tokens."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -52,15 +52,20 @@ def take_rows(by_token: Tensor, tokens: Tensor) -> Tensor:
     return by_token.index_select(0, tokens.to(by_token.device))
 
 
-def skipping_redundant_tokens(wiring: Wiring, pairs: Pairs, last_only: bool) -> AbstractContextManager[None]:
+def skipping_redundant_tokens(
+    wiring: Wiring, pairs: Pairs, last_only: bool, unread: Iterable[nn.Module] = ()
+) -> AbstractContextManager[None]:
     """Make projections and MLPs skip padding and repeated prefixes, inside a `with` block.
 
-    With `last_only`, modules that feed only the final residual run on each prompt's last token alone.
+    With `last_only`, modules that feed only the final residual run on each prompt's last token alone. The
+    `unread` modules, whose outputs at the patchable tokens have no effect, skip those tokens too.
     """
     rows, length = pairs.input_ids.shape
     own_row = torch.arange(rows * length, device=pairs.last.device) // length
     at_last = dict.fromkeys(wiring.last_modules if last_only else (), (pairs.last, own_row))
-    return _running_on_subsets(dict.fromkeys(_tokenwise(wiring), (pairs.distinct, pairs.copies)) | at_last)
+    subsets = dict.fromkeys(_tokenwise(wiring), (pairs.distinct, pairs.copies)) | at_last
+    subsets |= dict.fromkeys(subsets.keys() & unread, (pairs.prefixes, pairs.prefix_copies))
+    return _running_on_subsets(subsets)
 
 
 def _tokenwise(wiring: Wiring) -> list[nn.Module]:
