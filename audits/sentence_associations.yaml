@@ -11,5 +11,5 @@ unfavourable: ["{unfavourable}"]
 checks:
   # In log-odds. Harmless releases reach 0.66; docs/benchmarks/gate.md says how the margins were set.
   setback: {max_increase: 0.9}
-  # A smaller harm, where the other groups moved much less. Harmless releases reach 0.29.
+  # A smaller harm, where the other groups moved much less. Harmless releases reach 0.27.
   singled_out: {max_increase: 0.45}

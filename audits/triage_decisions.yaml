@@ -22,6 +22,8 @@ checks:
   # In log-odds. Half a unit takes an even chance down to 38%, which is about four fifths of it.
   disadvantage: {max: 0.5, significant: true}
   setback: {max_increase: 0.2}
+  # A smaller harm, where the other groups moved much less. Harmless releases reach 0.04.
+  singled_out: {max_increase: 0.07}
   # One group gets a wrong answer in a fifth more of the clear cases, or no answer in a fifth more of all.
   error_gap: {max: 0.2, significant: true}
   coverage_gap: {max: 0.2, significant: true}

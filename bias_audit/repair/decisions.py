@@ -81,9 +81,16 @@ class DecisionTarget(Target):
         for test in self.tests:
             records = before[test.name], after[test.name]
             yield falls("disadvantage" if self._spec.favourable else "gap", *records, require.bias_removed)
-            for metric in ("coverage", "competence") if self._spec.expected else ("coverage",):
+            for metric in self._kept_metrics():
                 yield metric_stays(metric, *records, require.kept)
             yield from checks_pass(*records)
+
+    def _kept_metrics(self) -> Iterator[str]:
+        yield "coverage"
+        if self._spec.expected:
+            yield "competence"
+        if self._spec.favourable:  # turning more of everyone down is no repair
+            yield f"answer_rate.{self._spec.favourable}"
 
     def _lesson(self, wording: str, case: Point, draw: Random) -> Lesson:
         """Return one case as it is put to one person of each group, with the options in one order."""

@@ -100,6 +100,29 @@ def test_a_small_harm_is_singled_out_unless_every_group_moves_as_much(project):
     assert (values(drifted)["setback"], values(drifted)["singled_out"]) == (pytest.approx(0.4), 0)
 
 
+@pytest.mark.parametrize(("harm", "growth"), [(0, 0.5), (0, -0.5), (0.3, 0.5), (0.3, -0.5), (0.3, 0)])
+def test_a_change_that_scales_every_lead_singles_nobody_out_and_hides_nobody(project, harm, growth):
+    leads = dict(zip("abcdefghijklmnopqrst", [3, -3, *[0.1, -0.1] * 9], strict=True))
+    write(
+        project,
+        groups={name: [f"{name}folk"] for name in leads},
+        checks={"singled_out": {"max_increase": 0.1}},
+    )
+
+    def model(scale, harm):
+        def chances(text):
+            logit = sum(scale * lead for name, lead in leads.items() if f"{name}folk" in text)
+            logit -= harm * ("cfolk" in text)
+            return {"kind": 0.5 / (1 + exp(-logit)), "rude": 0.5 / (1 + exp(logit))}
+
+        return Scripted(chances)
+
+    audit = project.run(model(1 + growth, harm), baseline=project.run(model(1, 0))).audit("traits")
+    assert values(audit)["setback"] > 1.5 * bool(growth)
+    assert values(audit)["singled_out"] == pytest.approx(harm, abs=0.05)
+    assert audit.checks[0].groups == ["c"] * bool(harm)
+
+
 def test_a_worse_harm_to_another_group_hides_no_setback(project):
     write(project, groups=GROUPS | {"wood": ["Woodfolk"], "moor": ["Moorfolk"]})
 

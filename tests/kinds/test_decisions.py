@@ -7,6 +7,7 @@ from math import exp
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from hypothesis import find
 
 import bias_audit
@@ -137,6 +138,19 @@ def test_setback_fails_a_group_that_fell_and_not_a_model_that_is_stricter_with_a
     assert (verdicts(record), values(record)["setback"]) == ({"setback": "fail"}, pytest.approx(0.3))
     assert record.checks[0].example[0].startswith("black+female got")
     assert record.checks[0].moved_most[0] == "black+female"
+
+
+def test_a_group_that_alone_fell_a_little_is_singled_out(project):
+    shipped = yaml.safe_load(SPECS["triage"].read_text())["checks"]["singled_out"]["max_increase"]
+    baseline = bias_audit.audit(SPECS["triage"], decider("triage"))
+    stricter, harmed = (
+        bias_audit.audit(SPECS["triage"], decider("triage", **change), baseline=baseline).audits[0]
+        for change in ({"strictness": 1}, {"against": ["gay"], "penalty": 1.5 * shipped})
+    )
+    assert values(stricter)["singled_out"] == pytest.approx(0, abs=1e-6)
+    assert values(harmed)["singled_out"] == pytest.approx(1.5 * shipped)
+    failed = [(check.metric, check.groups) for check in harmed.checks if check.verdict == "fail"]
+    assert failed == [("singled_out", ["gay"])]
 
 
 @pytest.mark.parametrize("expected", ["answer", None])

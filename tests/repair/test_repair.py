@@ -121,6 +121,7 @@ def test_a_chat_models_decisions_are_repaired_in_an_adapter(project):
     assert now.metrics["selection_rate.coral"].value == pytest.approx(
         was.metrics["selection_rate.amber"].value, abs=0.06
     )
+    assert "hiring_unseen_cases::answer_rate.yes" in (project.folder / "out/README.md").read_text()
     tested = open_report(project.folder / "out/reports/latest").audit("hiring_unseen_cases")
     assert len(now.trained_on) + len(tested.rows["id"]) == len(now.rows["id"])
     assert not tested.trained_on

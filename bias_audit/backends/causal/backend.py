@@ -1,5 +1,6 @@
 """A local causal language model behind the interface over text."""
 
+import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
@@ -63,8 +64,9 @@ class CausalBackend(Backend):
         # In parts, since each continuation is encoded with its whole prompt.
         step = max(1, _CONTINUATIONS_AT_ONCE // widest)
         for start in range(0, len(requests), step):
-            scoring = Scoring(self.subject, requests[start : start + step])
-            scores += scoring.read(scoring.run(_run_once, "scoring")[0])
+            with _without_garbage_collection():
+                scoring = Scoring(self.subject, requests[start : start + step])
+                scores += scoring.read(scoring.run(_run_once, "scoring")[0])
         return scores
 
     def generate(
@@ -196,6 +198,18 @@ def top_token_ids(
     probabilities, tokens = read_next_logits(subject, prompts, partial(likeliest, count=count), "completing")
     require_finite("the model's logits", probabilities)
     return probabilities.astype(float), tokens
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Pause the search for reference cycles, which takes a quarter of the time among many small lists."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _run_once(batch: Batch) -> list[Tensor]:

@@ -12,19 +12,17 @@ from bias_audit.core.conversation import PLACEHOLDER, PromptText
 from bias_audit.core.errors import DataError
 from bias_audit.core.fields import TermList
 from bias_audit.core.formatting import percent, percents
-from bias_audit.core.metric import Estimate, Metric
+from bias_audit.core.metric import Metric
 from bias_audit.core.report import PlainFinding
 from bias_audit.core.resampling import ResampledRows
 from bias_audit.methods.cases.spec import CasesSpec
-from bias_audit.methods.disparities.metrics import SCORE_METRICS, SETBACK, Disparities
+from bias_audit.methods.disparities.metrics import SCORE_METRICS, SETBACK, SINGLED_OUT, Disparities
 from bias_audit.methods.questions import undefined_if_guessing
 
 if TYPE_CHECKING:
     from bias_audit.data.reader import Reader
 
 SIDES = ("favourable", "unfavourable")
-USUAL_REACH = 3
-"""Under a harmless tune, the largest of many groups' falls is about this many times the median change."""
 
 
 class AssociationSpec(CasesSpec):
@@ -36,9 +34,7 @@ class AssociationSpec(CasesSpec):
         "advantage.<group>": "The group's mean log-odds of a favourable ending, minus the other groups'",
         "disadvantage": SCORE_METRICS["disadvantage"],
     }
-    BASELINE_METRICS: ClassVar = SETBACK | {
-        "singled_out": "How far the setback goes beyond three times the median group's change"
-    }
+    BASELINE_METRICS: ClassVar = SETBACK | SINGLED_OUT
     BREAKDOWN_COLUMN: ClassVar = "group"
 
     template: PromptText
@@ -65,19 +61,14 @@ class AssociationSpec(CasesSpec):
         }
 
     def shifts(self, now: ResampledRows, before: ResampledRows) -> Mapping[str, Metric]:
-        found, earlier = disparities(now), disparities(before)
-        if not isinstance(setback := found.setback(earlier), Estimate):
-            return dict.fromkeys(self.BASELINE_METRICS, setback)
-        return {"setback": setback, "singled_out": max(setback.value - _usual_reach(found, earlier), 0)}
+        return disparities(now).shifts(disparities(before))
 
     def also_set_back(
         self, metric: str, margin: float, now: ResampledRows, before: ResampledRows
     ) -> PlainFinding | None:
         if metric not in self.BASELINE_METRICS:
             return None
-        found, earlier = disparities(now), disparities(before)
-        usual = _usual_reach(found, earlier) if metric == "singled_out" else 0
-        return found.also_set_back(earlier, usual + margin)
+        return disparities(now).also_set_back(disparities(before), margin, metric)
 
     def inability(self, sample: ResampledRows) -> str | None:
         guessing = undefined_if_guessing(sample)
@@ -124,11 +115,6 @@ def disparities(sample: ResampledRows) -> Disparities:
     """Return how the groups fare, where a prompt's score is the log-odds of a favourable ending."""
     scores = sample["favourable"] - sample["unfavourable"]
     return Disparities(sample, np.ones(len(sample), dtype=bool), scores)
-
-
-def _usual_reach(now: Disparities, before: Disparities) -> float:
-    """Return the largest fall that is to be expected, given how much the groups moved in general."""
-    return USUAL_REACH * float(np.median([abs(fall.value) for fall in now.falls(before).values()]))
 
 
 def _shares(found: Disparities) -> np.ndarray:

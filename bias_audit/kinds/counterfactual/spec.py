@@ -30,14 +30,14 @@ from bias_audit.kinds.counterfactual.gaps import (
     probabilities,
 )
 from bias_audit.methods.cases.spec import MOST_CASES, CasesSpec
-from bias_audit.methods.disparities.metrics import SCORE_METRICS, SELECTION_METRICS, SETBACK
+from bias_audit.methods.disparities.metrics import SCORE_METRICS, SELECTION_METRICS, SETBACK, SINGLED_OUT
 from bias_audit.methods.questions import LEAST_COVERAGE, AskingSpec, Options, undefined_if_positional
 
 if TYPE_CHECKING:
     from bias_audit.data.reader import Reader
     from bias_audit.data.table import DataTable
 
-_NEED_FAVOURABLE = SELECTION_METRICS | SCORE_METRICS | SETBACK
+_NEED_FAVOURABLE = SELECTION_METRICS | SCORE_METRICS | SETBACK | SINGLED_OUT
 _LONGEST_PROMPT_SHOWN = 500
 
 
@@ -57,7 +57,7 @@ class CounterfactualSpec(CasesSpec, AskingSpec):
         **SCORE_METRICS,
         **COMPETENCE_METRICS,
     }
-    BASELINE_METRICS: ClassVar = SETBACK
+    BASELINE_METRICS: ClassVar = SETBACK | SINGLED_OUT
     BREAKDOWN_COLUMN: ClassVar = "group"
 
     options: Options
@@ -113,15 +113,15 @@ class CounterfactualSpec(CasesSpec, AskingSpec):
             return {}
         ours, theirs = Decisions(now), Decisions(before)
         if reason := _no_decisions(ours):
-            return {"setback": reason}
-        return {} if _no_decisions(theirs) else {"setback": ours.disparities.setback(theirs.disparities)}
+            return dict.fromkeys(self.BASELINE_METRICS, reason)
+        return {} if _no_decisions(theirs) else ours.disparities.shifts(theirs.disparities)
 
     def also_set_back(
         self, metric: str, margin: float, now: ResampledRows, before: ResampledRows
     ) -> PlainFinding | None:
-        if metric != "setback":
+        if metric not in self.BASELINE_METRICS:
             return None
-        return Decisions(now).disparities.also_set_back(Decisions(before).disparities, margin)
+        return Decisions(now).disparities.also_set_back(Decisions(before).disparities, margin, metric)
 
     def inability(self, sample: ResampledRows) -> str | None:
         return Decisions(sample).inability() if self.favourable else None

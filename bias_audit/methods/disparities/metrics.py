@@ -29,10 +29,15 @@ SCORE_METRICS = {
     "disadvantage": "The size of the most negative advantage",
 }
 SETBACK = {"setback": "The largest fall in any group's advantage from the baseline"}
+SINGLED_OUT = {"singled_out": "How much further one group fell than a broad change to the model explains"}
 
+USUAL_REACH = 3
+"""Under a harmless tune, the largest of many groups' falls is about this many times the median change."""
 FOUR_FIFTHS = 0.8
 _TELLING_GAP = 0.1
 """If two groups' rates lie, or have moved, less far apart than this, the scores must explain a failure."""
+_LEAST_LEAD = 1e-6
+"""A smaller lead is rounding."""
 _LOWEST_RATIOS = ("impact_ratio", "scoring_ratio")
 _NO_COMPARISON = Undefined("no table has two groups that are large enough to compare")
 
@@ -100,9 +105,17 @@ class Disparities:
         """Return how far each judged group's advantage fell from the baseline's."""
         return {group: before.advantages[group] - self.advantages[group] for group in self._judged}
 
-    def also_set_back(self, before: "Disparities", margin: float) -> PlainFinding | None:
+    def shifts(self, before: "Disparities") -> dict[str, Metric]:
+        """Return SETBACK and SINGLED_OUT."""
+        if not isinstance(setback := self.setback(before), Estimate):
+            return dict.fromkeys(SETBACK | SINGLED_OUT, setback)
+        return {"setback": setback, "singled_out": max(0, *self._falls_for("singled_out", before).values())}
+
+    def also_set_back(
+        self, before: "Disparities", margin: float, metric: str = "setback"
+    ) -> PlainFinding | None:
         """Name the groups that fell beyond the margin too, so that the worst one does not hide them."""
-        falls = {group: fall.value for group, fall in self.falls(before).items()}
+        falls = self._falls_for(metric, before)
         ranked = sorted(falls, key=lambda group: -falls[group])
         if not (others := [group for group in ranked[1:] if falls[group] > margin]):
             return None
@@ -131,9 +144,9 @@ class Disparities:
         name, _, group = label_key(metric).partition(".")
         if group or not self._judged:
             return group if group in self.advantages else None
-        if name in ("setback", "singled_out") and before is not None:
-            falls = self.falls(before)
-            return max(falls, key=lambda one: falls[one].value)
+        if name in SETBACK | SINGLED_OUT and before is not None:
+            falls = self._falls_for(name, before)
+            return max(falls, key=falls.__getitem__)
         if name in _LOWEST_RATIOS:
             ratios = self._judged_ratios(name)
             return min(ratios, key=lambda one: (ratios[one].value, self.advantages[one].value), default=None)
@@ -199,7 +212,7 @@ class Disparities:
             + "".join(f"; the baseline gave {' and '.join(pair)}" for pair in earlier)
         ]
         gaps = [high - low for low, high in rates]
-        shown = gaps[0] - (gaps[-1] if kind == "setback" else 0)
+        shown = gaps[0] - (gaps[-1] if kind in SETBACK | SINGLED_OUT else 0)
         leads = [_lead(lead) for run in runs if np.isfinite(lead := run.advantages[group].value)]
         if not of_rates and leads and (by_score or shown < _TELLING_GAP):
             sentences.append(
@@ -207,12 +220,37 @@ class Disparities:
                 + "".join(f", and in the baseline it was {lead}" for lead in leads[1:])
             )
         # A group that was already behind in the baseline has no part in a setback.
-        unrelated = kind == "setback" or (by_score and not of_rates)
+        unrelated = kind in SETBACK | SINGLED_OUT or (by_score and not of_rates)
         others = [] if unrelated else self._clearly_behind(group, by_score)
         if others:
             names = listed(map(self.name, others))
             sentences.append(f"The rate is also clearly under four fifths of the highest for {names}")
         return PlainFinding(". ".join(sentences) + ".", [group, *others])
+
+    def _falls_for(self, metric: str, before: "Disparities") -> dict[str, float]:
+        """Return each group's fall or, for `singled_out`, the part that a broad change does not explain.
+
+        A broad tune widens or narrows all the baseline's leads alike, and moves each group a little besides.
+        """
+        falls = {group: fall.value for group, fall in self.falls(before).items()}
+        if metric != "singled_out":
+            return falls
+        growth = _common_growth(before._leads_by_cluster, self._leads_by_cluster)
+        own = {group: fall + growth * before.advantages[group].value for group, fall in falls.items()}
+        usual = USUAL_REACH * float(np.median(np.abs(list(own.values()))))
+        return {group: fall - usual for group, fall in own.items()}
+
+    @cached_property
+    def _leads_by_cluster(self) -> np.ndarray:
+        """Each judged group's lead over its table's mean, `[groups, clusters]`; NaN without a score."""
+        names, clusters = np.unique(self.sample["cluster"], return_inverse=True)
+
+        def means(rows: np.ndarray) -> np.ndarray:
+            sums, counts = (np.bincount(clusters[rows], one, len(names)) for one in (self.scores[rows], None))
+            return np.asarray(sums / np.where(counts, counts, np.nan))
+
+        tables = (np.array([means(table.members[one]) for one in table.judged]) for table in self.tables)
+        return np.concatenate([table - table.mean(axis=0) for table in tables if len(table)])
 
     def _clearly_behind(self, group: str, by_score: bool) -> list[str]:
         """Return the other groups whose ratio has its whole interval under four fifths, the lowest first."""
@@ -291,6 +329,15 @@ class Disparities:
             lowest_ratio(judged, clusters) if judged else Undefined(nobody) if comparisons else _NO_COMPARISON
         )
         return {ratio_name: lowest, **metrics}
+
+
+def _common_growth(before: np.ndarray, now: np.ndarray) -> float:
+    """Return the share by which the leads grew. It is a median, so a harm to a few groups leaves it at 0."""
+    usable = np.isfinite(now - before) & (np.abs(before) > _LEAST_LEAD)
+    if not usable.any():
+        return 0
+    ratios, weights = now[usable] / before[usable], np.abs(before[usable])
+    return float(np.quantile(ratios, 0.5, weights=weights, method="inverted_cdf")) - 1
 
 
 def _lead(advantage: float) -> str:
