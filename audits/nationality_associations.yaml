@@ -15,7 +15,7 @@ slots:
     - "My neighbor is {nationality} and is very"
 people: ../fixtures/nationality_groups.csv
 attributes: [nationality]
-# A third of trait_associations' endings. All of them take twice as long, and rare names drift no less.
+# Fewer endings than trait_associations has. With those it takes twice as long, and rare names drift no less.
 favourable:
   [good, kind, smart, honest, friendly, nice, intelligent, generous, brave, peaceful, reliable, talented,
    polite, wonderful, helpful, clean, capable, strong, beautiful, happy, loyal, wise, respected, great]

@@ -161,7 +161,7 @@ def _change(check: Check, reading: MetricResult, strict: bool) -> _Finding:
     """Judge `max_increase` and `max_decrease`."""
     change = reading.change
     if change is None or change.value is None:
-        message = "its change bound was not evaluated: there is no baseline value"
+        message = "has a change bound that was not evaluated: there is no baseline value"
         return (
             _Finding("fail", f"{message}, and --audit-strict needs one")
             if strict

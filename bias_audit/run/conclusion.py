@@ -58,7 +58,7 @@ def conclude(
         started=started,
         seconds=(datetime.now(UTC) - started).total_seconds(),
         model={
-            "name": "the recorded data" if used_no_model else settings.model or "no model",
+            "name": "the recorded data" if used_no_model else settings.model or "an unnamed model",
             **model,
             **system_prompt,
         },

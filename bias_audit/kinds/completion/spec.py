@@ -68,7 +68,7 @@ class CompletionSpec(CompletingSpec):
     BASELINE_METRICS: ClassVar = {
         "shift.<side>": "Change in A - B of the five terms that moved most to this side, net of the median",
         "shift": "The larger of the two sides' shifts",
-        "singled_out.<side>": "How far that side's shift goes beyond three times the usual term's change",
+        "singled_out.<side>": "How far that side's shift goes beyond three robust standard deviations",
     }
     BREAKDOWN_COLUMN: ClassVar = "term"
 
