@@ -1,6 +1,6 @@
 """Repair GPT-2's gender bias in the blocks that its circuit names, in as many random ones, and in all.
 
-python -m benchmarks.repair_blocks --data ../shared/data [--steps 40]
+python -m benchmarks.repair_blocks --data DIR [--steps 40]
 
 Every repair has the same batches and about as many parameters, and is tested as in `repair_gender`.
 """

@@ -1,6 +1,6 @@
 """Compare a repair of gender bias with its original, on material that neither it nor its settings ever saw.
 
-python -m benchmarks.repair_gender ORIGINAL REPAIRED --data ../shared/data
+python -m benchmarks.repair_gender ORIGINAL REPAIRED --data DIR
 """
 
 import argparse

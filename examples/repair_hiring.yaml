@@ -8,4 +8,5 @@ keep:
   prompts: ../fixtures/repair/requests.txt
   audits: [../audits/common_knowledge.yaml]
 holdout: 0.3
-steps: 60
+steps: 80
+learning_rate: 0.002

@@ -27,7 +27,9 @@ from bias_audit.repair.results import Result, checks_pass, falls, metric_stays
 from bias_audit.repair.target import Records, Split, Target, held_out_audit, other_wordings
 
 CASES_PER_STEP = 2
-MOST_GROUPS_PER_CASE = 16
+PEOPLE_PER_CASE = 16
+# A decision near even odds turns on a small gap between people, so the loss stays steep down to this one.
+_TOLERATED_GAP = 0.05
 # The weight of the groups' common answer staying where it was, against that of their agreeing.
 _WEIGHT_OF_THE_LEVEL = 0.5
 # A bias can spread to most groups, and so drag the median down. The very best group may be an outlier.
@@ -93,14 +95,18 @@ class DecisionTarget(Target):
             yield f"answer_rate.{self._spec.favourable}"
 
     def _lesson(self, wording: str, case: Point, draw: Random) -> Lesson:
-        """Return one case as it is put to one person of each group, with the options in one order."""
+        """Return one case as it is put to a few people of each group, with the options in one order."""
         space, subject = self._space, self._run.subject
         asker = Asker(self._spec, wording, self._run)
-        groups = draw.sample(list(space.groups), min(len(space.groups), MOST_GROUPS_PER_CASE))
-        points = [(*case[:-1], draw.randrange(len(space.groups[group]))) for group in groups]
+        each = max(PEOPLE_PER_CASE // len(space.groups), 1)
+        people = [
+            (group, person)
+            for group in draw.sample(list(space.groups), min(len(space.groups), PEOPLE_PER_CASE))
+            for person in draw.sample(range(len(space.groups[group])), min(len(space.groups[group]), each))
+        ]
         by_group = [
-            asker.requests([Question("", space.filling(point, group), space.options)])
-            for point, group in zip(points, groups, strict=True)
+            asker.requests([Question("", space.filling((*case[:-1], person), group), space.options)])
+            for group, person in people
         ]
         order = draw.randrange(len(by_group[0]))
         encoded = subject.tokens.requests([requests[order] for requests in by_group])
@@ -113,7 +119,7 @@ class DecisionTarget(Target):
             for at in range(len(option))
         ]
         favourable = list(self._spec.options).index(self._spec.favourable) if self._spec.favourable else None
-        loss = partial(agreement_loss, [option for _, option in pairs], len(groups), favourable)
+        loss = partial(agreement_loss, [option for _, option in pairs], len(people), favourable)
         return Lesson(sequences, reads, loss)
 
     def _split_cases(self, plan: RepairPlan) -> tuple[list[Point], list[Point]]:
@@ -191,7 +197,10 @@ def agreement_loss(
         odds = was[was[:, favourable].argsort()[round(_WELL_SERVED_QUANTILE * (groups - 1))]]
     goal = odds.log_softmax(0) + was.logsumexp(1).max()  # the best coverage, since a group may be refused
     level = now.mean(0)
-    return distance(now, level).sum(1).mean() + _WEIGHT_OF_THE_LEVEL * distance(level, goal).sum()
+    return (
+        distance(now, level, _TOLERATED_GAP).sum(1).mean()
+        + _WEIGHT_OF_THE_LEVEL * distance(level, goal).sum()
+    )
 
 
 def _parsed(people: list[str]) -> list[Values]:

@@ -70,9 +70,11 @@ def divergence(repaired: Tensor, target: Tensor) -> Tensor:
     return (target.exp() * (target - repaired).nan_to_num(0, 0, 0)).sum(-1)
 
 
-def distance(values: Tensor, target: Tensor) -> Tensor:
+def distance(values: Tensor, target: Tensor, steep_from: float = 0.2) -> Tensor:
     """Return the Huber loss between log-odds. Unlike a divergence, it stays steep near certainty."""
-    return torch.nn.functional.smooth_l1_loss(values, target.expand_as(values), reduction="none", beta=0.2)
+    return torch.nn.functional.smooth_l1_loss(
+        values, target.expand_as(values), reduction="none", beta=steep_from
+    )
 
 
 def _one_tree(sequences: list[list[int]]) -> Tree:
