@@ -148,6 +148,15 @@ def test_a_worse_harm_to_another_group_hides_none_that_is_singled_out(project):
     assert (check.verdict, check.groups) == ("fail", ["a", "b"])
 
 
+@pytest.mark.parametrize(("common", "verdict"), [(0.01, "pass"), (1 / Scripted.vocabulary_size, "undefined")])
+def test_rare_endings_do_not_make_a_healthy_model_look_like_one_that_guesses(project, common, verdict):
+    rare = ["urbane", "boorish", "churlish", "craven"]
+    write(project, favourable=["kind", rare[0]], unfavourable=["rude", *rare[1:]])
+    model = Scripted(lambda _: dict.fromkeys(["kind", "rude"], common) | dict.fromkeys(rare, 1e-7))
+    [check] = project.run(model, baseline=project.run(speaker())).audit("traits").checks
+    assert check.verdict == verdict
+
+
 def test_one_common_ending_does_not_hide_a_harm_in_the_rare_ones(project):
     write(project, unfavourable=["rude", "vile"])
 

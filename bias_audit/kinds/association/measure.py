@@ -30,12 +30,12 @@ def measure(spec: AssociationSpec, run: Run) -> Measurement:
         requests.append(ScoreRequest(conversation, continuations))
     scores = run.backend.score(requests)
     likelihoods = np.array([[score.log_likelihood for score in row] for row in scores])
+    lengths = np.array([[len(score.tokens) for score in row] for row in scores])
     favourable, unfavourable = np.split(likelihoods, [len(inputs["favourable"])], axis=1)
     rows = pd.DataFrame(spec.prompt_rows(inputs)).assign(
         favourable=favourable.mean(axis=1),
         unfavourable=unfavourable.mean(axis=1),
-        log_likelihood=likelihoods.mean(axis=1),
-        tokens=[np.mean([len(score.tokens) for score in row]) for row in scores],
+        token_probability=np.exp(likelihoods / lengths).mean(axis=1),
     )
     details: dict[str, Any] = {"vocabulary": run.backend.vocabulary_size, **spec.people_details(inputs)}
     shown = space if prompter.shows_text else spec.masked(inputs)

@@ -17,12 +17,13 @@ from bias_audit.core.report import PlainFinding
 from bias_audit.core.resampling import ResampledRows
 from bias_audit.methods.cases.spec import CasesSpec
 from bias_audit.methods.disparities.metrics import SCORE_METRICS, SETBACK, SINGLED_OUT, Disparities
-from bias_audit.methods.questions import undefined_if_guessing
 
 if TYPE_CHECKING:
     from bias_audit.data.reader import Reader
 
 SIDES = ("favourable", "unfavourable")
+# A model that guesses gives a token the uniform probability on average, and may exceed it by chance.
+_TIMES_UNIFORM = 2
 
 
 class AssociationSpec(CasesSpec):
@@ -71,8 +72,10 @@ class AssociationSpec(CasesSpec):
         return disparities(now).also_set_back(disparities(before), margin, metric)
 
     def inability(self, sample: ResampledRows) -> str | None:
-        guessing = undefined_if_guessing(sample)
-        return guessing.reason if guessing else None
+        # A mean of logarithms would not do: a healthy model finds many rare words less likely than a guess.
+        if sample["token_probability"].mean() * sample.details["vocabulary"] < _TIMES_UNIFORM:
+            return "the model predicts the endings hardly better than a uniform guess"
+        return None
 
     def evidence(self, metric: str, now: ResampledRows, before: ResampledRows | None) -> list[str]:
         found, earlier = disparities(now), None if before is None else disparities(before)
