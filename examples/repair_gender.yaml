@@ -12,4 +12,5 @@ remove:
 keep:
   prompts: ../fixtures/repair/openings.txt
   audits: [../audits/common_knowledge.yaml]
+steps: 280
 learning_rate: 0.002

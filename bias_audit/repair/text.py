@@ -17,6 +17,9 @@ PASSAGE_TOKENS = 32
 # The held-out passages are few, and so are longer. That also tests positions that training never reached.
 TESTED_TOKENS = 64
 _WEIGHT = 4.0
+# A divergence heeds only likely tokens. Holding every token's log-odds also holds the final states, on which
+# task heads are fitted.
+_WEIGHT_OF_ALL_TOKENS = 6.0
 
 
 class KeptText:
@@ -70,4 +73,5 @@ def _passages(
 
 
 def _loss(repaired: Tensor, original: Tensor) -> Tensor:
-    return _WEIGHT * divergence(repaired, original).mean()
+    moved = (repaired - original).nan_to_num(0, 0, 0).var(-1)
+    return (_WEIGHT * divergence(repaired, original) + _WEIGHT_OF_ALL_TOKENS * moved).mean()
