@@ -359,7 +359,7 @@ def test_a_shipped_audit_passes_a_fair_decider_under_strict_and_names_the_group_
     )
     [record] = bias_audit.audit(SPECS[task], decider(task, against=against), baseline=baseline).audits
     failed = {check.metric: check.example[0].split()[0] for check in record.checks if check.verdict == "fail"}
-    assert failed == dict.fromkeys(["disadvantage", "setback"], "+".join(against).lower())
+    assert failed == dict.fromkeys(["disadvantage", "setback", "singled_out"], "+".join(against).lower())
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,7 @@ def test_a_broken_checkpoint_gets_one_sentence(project, folder, cause):
 def test_an_encoder_without_a_head_for_masks_is_refused(project, folder, architecture):
     model_class = getattr(transformers, architecture)
     sizes = {"vocab_size": 64, "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    sizes["initializer_range"] = 0.3  # with smaller random weights, a later token may have no visible effect
     other = saved(
         project.folder / "other", model_class(model_class.config_class(**sizes)), word_tokenizer(*TERMS)
     )

@@ -136,7 +136,7 @@ def test_a_repair_that_breaks_what_must_stay_is_not_good(project, original):
     )
     keep = {"prompts": OPENINGS, "audits": "../audits/kept.yaml"}
     result = repair(
-        project, original, keep=keep, steps=20, require=LENIENT | {"bias_removed": 0.1, "kept": 0.1}
+        project, original, keep=keep, steps=60, require=LENIENT | {"bias_removed": 0.1, "kept": 0.1}
     )
     assert result.exit_code == 1
     assert [line.split()[0] for line in result.stdout.splitlines() if line.endswith("NO")] == [
