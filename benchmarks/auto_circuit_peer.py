@@ -38,14 +38,14 @@ def main(path: Path, batch_size: int) -> None:
     )
     seconds: dict[str, list[float]] = {"attribution": [], "patching": []}
     for _ in range(job["peer_repeats"]):
-        started = time.process_time()
+        started = time.perf_counter()
         scores = mask_gradient_prune_scores(model, loader, None, "prob", "avg_val", mask_val=0.0)
-        scored = time.process_time()
+        scored = time.perf_counter()
         (logits,) = run_circuits(
             model, loader, [job["edges"]], scores, PatchType.EDGE_PATCH, reverse_clean_corrupt=True
         ).values()
         seconds["attribution"].append(scored - started)
-        seconds["patching"].append(time.process_time() - scored)
+        seconds["patching"].append(time.perf_counter() - scored)
     magnitudes = torch.cat([part.flatten() for part in scores.values()]).abs() * batch_size / count
     patched = torch.cat(list(logits.values())).softmax(-1)[:, job["answer_ids"]].mean()
     result = {

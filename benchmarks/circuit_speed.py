@@ -3,13 +3,15 @@
     python -m benchmarks.circuit_speed [--peer PYTHON]
 
 PYTHON belongs to an environment with auto-circuit; docs/benchmarks/circuits.md says how to make one. Each
-contender runs in a process of its own, on Linux, so that its peak memory can be read. They take turns on
-one thread, and are timed in CPU seconds.
+contender runs in a process of its own, on Linux, so that its peak memory can be read. They run one after
+the other on all cores, so nothing else should be running.
 """
 
 import argparse
 import json
+import os
 import resource
+import subprocess
 import sys
 import tempfile
 import time
@@ -23,7 +25,6 @@ import torch
 from tabulate import tabulate
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from benchmarks.turns import in_turns, outputs
 from bias_audit.backends.causal.anatomy import Anatomy
 from bias_audit.backends.causal.cpu_kernels import quicker_kernels
 from bias_audit.backends.causal.readout import logits_at
@@ -78,9 +79,9 @@ def time_ours(job: dict[str, Any]) -> dict[str, Any]:
         return metric(patcher.run(Patch.of(graph, strongest(scores)[: job["edges"]])))
 
     def timed(task: Callable[[], object], name: str = "") -> None:
-        started = time.process_time()
+        started = time.perf_counter()
         task()
-        seconds.setdefault(name or task.__name__, []).append(time.process_time() - started)
+        seconds.setdefault(name or task.__name__, []).append(time.perf_counter() - started)
 
     seconds: dict[str, list[float]] = {}
     stock = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).eval()
@@ -133,7 +134,10 @@ def main() -> None:
         commands = [[sys.executable, "-m", "benchmarks.circuit_speed", "--job", job]]
         for size in options.peer_batch_sizes if options.peer else []:
             commands.append([options.peer, HERE / "auto_circuit_peer.py", job, size])
-        printed = outputs(in_turns(commands, environment=ALLOCATOR))
+        printed = [
+            subprocess.check_output(list(map(str, command)), env=os.environ | ALLOCATOR, text=True)
+            for command in commands
+        ]
     print(report([json.loads(text[text.rindex('{"name"') :].splitlines()[0]) for text in printed]))
 
 

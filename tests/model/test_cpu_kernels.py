@@ -51,3 +51,10 @@ def test_a_weight_that_is_being_trained_gets_its_gradient():
 )
 def test_only_a_small_float32_model_on_a_cpu_is_copied(weights, device, dtype, copied):
     assert cpu_kernels.copied_bytes(weights, torch.device(device), dtype) == copied
+
+
+@pytest.mark.parametrize("length", [1, 7, 6, 64])
+def test_long_rows_are_multiplied_whole_however_the_threads_divide_them(monkeypatch, length):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
+    first, second = torch.randn(3, length), torch.randn(5, length)
+    torch.testing.assert_close(cpu_kernels.long_products(first, second), first @ second.T)

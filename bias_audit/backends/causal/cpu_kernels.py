@@ -7,7 +7,7 @@ and oneDNN, which torch also ships, does. docs/benchmarks/circuits.md has the ga
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property, partial
-from math import pi, sqrt
+from math import gcd, pi, sqrt
 from typing import Any
 
 import torch
@@ -51,6 +51,16 @@ def copied_bytes(weights: int, device: torch.device, dtype: torch.dtype) -> int:
 def linear(vectors: Tensor, weight: Tensor) -> Tensor:
     """Return `vectors @ weight.T` by the quickest kernel."""
     return _Product(weight, packs=False)(vectors, None) if _suits_onednn(weight) else vectors @ weight.T
+
+
+def long_products(first: Tensor, second: Tensor) -> Tensor:
+    """Return `first @ second.T` for a few very long rows."""
+    if not first.is_cpu or _suits_onednn(first):
+        return linear(second, first).T
+    # MKL shares so few rows badly among its threads, so each thread gets a part of every row.
+    parts = gcd(first.shape[1], torch.get_num_threads())
+    first, second = (rows.unflatten(1, (parts, -1)).transpose(0, 1) for rows in (first, second))
+    return torch.bmm(first, second.mT).sum(0)
 
 
 class _Product:

@@ -1,10 +1,10 @@
 """Score all edges by edge attribution patching: one backward pass (EAP) or the mean of several (EAP-IG)."""
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
 from typing import TypeVar
 
 import torch
@@ -17,10 +17,10 @@ from bias_audit.backends.causal.anatomy.passes import (
     recording_token_inputs,
     tapping,
 )
-from bias_audit.backends.causal.anatomy.readers import add_at_tokens
+from bias_audit.backends.causal.anatomy.readers import Reader, add_at_tokens
 from bias_audit.backends.causal.anatomy.wiring import Stage, Wiring
 from bias_audit.backends.causal.anatomy.writers import Writer
-from bias_audit.backends.causal.cpu_kernels import linear
+from bias_audit.backends.causal.cpu_kernels import long_products
 from bias_audit.backends.causal.hooks import editing_input
 from bias_audit.backends.causal.placement import free_memory
 from bias_audit.methods.edges.graph import EdgeGraph
@@ -145,17 +145,27 @@ def _add_strip(
     ):
         writer.write_outputs(changes.features[writer], out, columns=columns)
     sources = sources.flatten(1)
-    row = 0
-    for _, group in groupby(wiring.stages, key=lambda stage: stage.layer):
-        # One product a layer. The few pairs in it that are no edges are dropped when the table is flattened.
-        readers = [(stage, reader) for stage in group for reader in stage.readers]
-        counts = [len(reader.names) for _, reader in readers]
+    for group in _reader_groups(wiring):
+        counts = [len(reader.names) for _, _, reader in group]
         gradients = table.new_empty(sum(counts), *shape)
-        for (_, reader), out in zip(readers, gradients.split(counts), strict=True):
+        for (_, _, reader), out in zip(group, gradients.split(counts), strict=True):
             backward.readers[reader](out, columns)
-        upstream = readers[-1][0].upstream
-        products = linear(sources[:upstream], gradients.flatten(1)).T
-        for (stage, _), count, part in zip(readers, counts, products.split(counts), strict=True):
-            table[row : row + count, :upstream].add_(part, alpha=stage.scale)
-            row += count
-    table[row].addmv_(sources, backward.final[:, columns].flatten().to(table), alpha=wiring.final_scale)
+        # The pairs in it that are no edges are dropped when the table is flattened.
+        upstream = group[-1][1].upstream
+        products = long_products(gradients.flatten(1), sources[:upstream])
+        for (row, stage, _), part in zip(group, products.split(counts), strict=True):
+            table[row : row + len(part), :upstream].add_(part, alpha=stage.scale)
+    table[-1].addmv_(sources, backward.final[:, columns].flatten().to(table), alpha=wiring.final_scale)
+
+
+def _reader_groups(wiring: Wiring) -> Iterable[list[tuple[int, Stage, Reader]]]:
+    """Return the readers that share one product, each with its first row in the table and its stage.
+
+    A stage's heads are a group. Lone destinations, such as MLPs, are too few for that, and all go together.
+    """
+    groups, row = defaultdict(list), 0
+    for stage in wiring.stages:
+        for reader in stage.readers:
+            groups[stage if len(reader.names) > 1 else None].append((row, stage, reader))
+            row += len(reader.names)
+    return groups.values()
