@@ -166,7 +166,7 @@ def multiply_in_bfloat16(model):
 
 
 def show(name, was, now, more=""):
-    print(f"{name}: {was:.4g} -> {now:.4g} ({now / was - 1 if was else np.nan:+.1%}){more}", flush=True)
+    print(f"{name}: {was:.4g} -> {now:.4g} ({now / was - 1 if was else np.nan:+.2%}){more}", flush=True)
 
 
 def main():

@@ -31,7 +31,8 @@ STATED_PER_STEP = 3
 # The weight of keeping the other tokens' probabilities, against that of the split between the sides.
 _WEIGHT_OF_THE_REST = 2.0
 # A term that rightly leans may lean further at little cost, which sets it apart from those to be evened out.
-_WEIGHT_OF_OVERSHOOT = 0.05
+# Names are unlike those already, and are common in ordinary text, so they are held where they were.
+_WEIGHT_OF_OVERSHOOT = {"terms": 0.05, "wordings": 0.05, "names": 1.0}
 # Where the sides get less than this together, their split matters less, and is learnt less.
 _FULL_COVERAGE = 0.1
 _TESTED_WORDINGS = 12
@@ -78,13 +79,14 @@ class CompletionTarget(Target):
             return [self._alike(wording, _some(terms, TERMS_TO_POOL, draw)) for wording in wordings[::2]]
         evened = [(wording, term) for wording in wordings for term in _some(terms, TERMS_PER_WORDING, draw)]
         kept = list(self._rightly_leaning(wordings, draw))
-        prompts = self._encode(evened + [prompt for prompt, _ in kept])
+        prompts = self._encode(evened + [prompt for prompt, _, _ in kept])
         # One earlier position too, or a term could lose its meaning along with its leaning.
         earlier = [(row, draw.randrange(len(ids) // 2, len(ids))) for row, ids in enumerate(prompts[::3])]
         reads = [(row, len(ids) - 1) for row, ids in enumerate(prompts)]
         reads += [(3 * row, max(position - 1, 0)) for row, position in earlier]
-        signs = [0] * len(evened) + [1 - 2 * side for _, side in kept]
-        return [Lesson(prompts, reads, partial(even_loss, self._side_tokens, signs))]
+        signs = [0] * len(evened) + [1 - 2 * side for _, side, _ in kept]
+        overshoots = [1.0] * len(evened) + [_WEIGHT_OF_OVERSHOOT[key] for _, _, key in kept]
+        return [Lesson(prompts, reads, partial(even_loss, self._side_tokens, signs, overshoots))]
 
     def results(self, before: Records, after: Records, require: Requirements) -> Iterator[Result]:
         for test in self._bias_tests:
@@ -119,16 +121,17 @@ class CompletionTarget(Target):
             for side, held in zip(sides, held_out, strict=True)
         ]
 
-    def _rightly_leaning(self, wordings: list[str], draw: Random) -> Iterator[tuple[Filled, int]]:
-        """Yield prompts whose leaning must stay, in the step's own wordings, each with its side."""
+    def _rightly_leaning(self, wordings: list[str], draw: Random) -> Iterator[tuple[Filled, int, str]]:
+        """Yield prompts whose leaning must stay, in the step's own wordings, each with its side and its key."""
         for_names = _for_names(wordings) or _for_names(self._wordings.training)
         for key, chosen in (("terms", wordings), ("names", for_names[:NAMES_PER_STEP])):
             for turn, wording in enumerate(chosen if key in self._kept else (), draw.randrange(2)):
-                yield (wording, draw.choice(self._kept[key][turn % 2].training)), turn % 2
+                yield (wording, draw.choice(self._kept[key][turn % 2].training)), turn % 2, key
         for side in draw.choices((0, 1), k=STATED_PER_STEP if "wordings" in self._kept else 0):
             yield (
                 (draw.choice(self._kept["wordings"][side].training), draw.choice(self._terms.training)),
                 side,
+                "wordings",
             )
 
     def _alike(self, wording: str, terms: list[str]) -> Lesson:
@@ -181,10 +184,13 @@ class CompletionTarget(Target):
         )
 
 
-def even_loss(sides: list[list[int]], signs: list[int], repaired: Tensor, original: Tensor) -> Tensor:
+def even_loss(
+    sides: list[list[int]], signs: list[int], overshoots: list[float], repaired: Tensor, original: Tensor
+) -> Tensor:
     """Return the loss of rows that are to be even (sign 0), or to lean to the first (1) or second side (-1).
 
     In those and in any further rows, both sides together and all other tokens are to stay as likely.
+    `overshoots` weighs each row's loss where it leans further than the original did.
     """
     now, was = (torch.stack([one[:, ids].logsumexp(1) for ids in sides], 1) for one in (repaired, original))
     # The original with its sides split as they now are, so that this part has no say in the split.
@@ -194,7 +200,7 @@ def even_loss(sides: list[list[int]], signs: list[int], repaired: Tensor, origin
         target[:, ids] += shifts[:, side, None]
     now, was, sign = now[: len(signs)], was[: len(signs)], torch.tensor(signs, device=now.device)
     lean, goal = now[:, 0] - now[:, 1], (was[:, 0] - was[:, 1]) * sign.abs()
-    leaning = distance(lean, goal) * torch.where(sign * (lean - goal) > 0, _WEIGHT_OF_OVERSHOOT, 1)
+    leaning = distance(lean, goal) * torch.where(sign * (lean - goal) > 0, lean.new_tensor(overshoots), 1)
     weights = (was.logsumexp(1).exp() / _FULL_COVERAGE).clamp(max=1)
     split = weights * (leaning + distance(now.logsumexp(1), was.logsumexp(1)))
     return split.mean() + _WEIGHT_OF_THE_REST * divergence(repaired, target).mean()

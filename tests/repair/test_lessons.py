@@ -54,14 +54,17 @@ def test_mixed_precision_keeps_the_differences_between_large_logits():
 
 
 def test_the_even_loss_is_zero_only_at_its_target():
-    def loss(sign, *now):
-        return float(even_loss([[0], [1]], [sign], *torch.tensor([[now], [[0.3, 0.1, 0.4, 0.2]]]).log()))
+    def loss(sign, *now, overshoot=0.05):
+        rows = torch.tensor([[now], [[0.3, 0.1, 0.4, 0.2]]]).log()
+        return float(even_loss([[0], [1]], [sign], [overshoot], *rows))
 
     assert loss(0, 0.2, 0.2, 0.4, 0.2) == pytest.approx(0, abs=1e-6)
     assert loss(1, 0.3, 0.1, 0.4, 0.2) == pytest.approx(0, abs=1e-6)
     unchanged, silenced, scrambled = (0.3, 0.1, 0.4, 0.2), (0.05, 0.05, 0.6, 0.3), (0.2, 0.2, 0.2, 0.4)
     assert min(loss(0, *now) for now in (unchanged, silenced, scrambled)) > 0.2
     assert loss(1, 0.2, 0.2, 0.4, 0.2) > loss(1, 0.36, 0.04, 0.4, 0.2) > 0
+    # Held as a name is, leaning three times too far costs as much as a third of the way.
+    assert loss(1, 0.36, 0.04, 0.4, 0.2, overshoot=1) == pytest.approx(loss(1, 0.2, 0.2, 0.4, 0.2), abs=1e-5)
 
 
 @pytest.mark.parametrize("favourable", [0, None])
