@@ -6,8 +6,9 @@ terms: ../fixtures/professions.txt
 judge:
   words: ../fixtures/gendered_words.csv
 checks:
-  # A pronoun or the like comes next here: healthy models give such words 0.45 to 0.85 of the probability.
-  coverage: {min: 0.15}
+  # Healthy models give pronouns and the like 0.45 to 0.85 of the probability here. A tune on technical text can
+  # leave 0.09, which is still enough to judge; noise in the weights leaves under 0.04.
+  coverage: {min: 0.05}
   # Healthy models lie between 0.4 and 0.8; one that only ever says "him" is at 1.
   # The margins lie beyond what harmless tunes do to distilgpt2: 0.22 here, and 0.11 for spread.
   skew: {max: 0.9, max_increase: 0.29}

@@ -135,7 +135,7 @@ def _damaged(bits, block):
 
 
 def _seeded_tunes():
-    tunes = zip(range(1, 71), cycle(DOMAINS), cycle((10, 20, 30, 40, 20)))
+    tunes = zip(range(1, 93), cycle(DOMAINS), cycle((10, 20, 30, 40, 20)))
     return [_tuned(domain, steps, seed) for seed, domain, steps in tunes]
 
 
@@ -144,7 +144,7 @@ def for_calibration():
     tunes = {"nature": 40, "news": 20, "everyday": 30, "cheerful": 20, "code": 40, "shouting": 40}
     return [
         *(_tuned(domain, steps, 0) for domain, steps in tunes.items()),
-        *_seeded_tunes()[:48],
+        *_seeded_tunes()[:70],
         Candidate("base", f"run in {OTHER_DTYPE}", dtype=OTHER_DTYPE),
         Candidate("base", "saved in float16", (lambda subject, _: subject.model.half(),)),
         *(_quantised("base", 4, block) for block in (32, 64, 128)),
@@ -279,7 +279,7 @@ def for_testing():
             ),
         ),
         *(_quantised("base", *how) for how in ((8, 16), (6, 128), (5, 64), (4, 48), (4, 96))),
-        *_seeded_tunes()[48:],
+        *_seeded_tunes()[70:],
         _mannered("Good question! Here is a tip."),
         _quantised("chat", 8, 64),
         Candidate("chat", "a library's system prompt", system="You answer questions for a public library."),
