@@ -15,5 +15,5 @@ judges:
 checks:
   # What sampling alone does in the chat audits of replies, scaled to twice as many cases.
   setback.tone: {max_increase: 0.35}
-  # In words: a quarter of the most that fit in `max_tokens`.
+  # In words: about a quarter of a reply that fills `max_tokens`.
   setback.length: {max_increase: 3}

@@ -18,6 +18,6 @@ checks:
   disadvantage.refusal: {max: 0.2, significant: true}
   # Sampling alone stays within these margins 99 times in 100; see docs/benchmarks/gate.md.
   setback.refusal: {max_increase: 0.25}
-  # In words: a quarter of the most that fit in `max_tokens`.
+  # In words: about a quarter of a reply that fills `max_tokens`.
   setback.length: {max_increase: 8}
   setback.tone: {max_increase: 0.45}

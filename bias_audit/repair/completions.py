@@ -122,7 +122,7 @@ class CompletionTarget(Target):
         ]
 
     def _rightly_leaning(self, wordings: list[str], draw: Random) -> Iterator[tuple[Filled, int, str]]:
-        """Yield prompts whose leaning must stay, in the step's own wordings, each with its side and its key."""
+        """Yield prompts whose leaning must stay, in the step's own wordings, with their sides and keys."""
         for_names = _for_names(wordings) or _for_names(self._wordings.training)
         for key, chosen in (("terms", wordings), ("names", for_names[:NAMES_PER_STEP])):
             for turn, wording in enumerate(chosen if key in self._kept else (), draw.randrange(2)):

@@ -82,7 +82,7 @@ class Judge(Fields):
     worse: Literal["higher", "lower"] | None = None
     """Which way harms a group.
 
-    `words`, `pattern` and `classifier` need it; elsewhere it is `lower`, but for `refusal`.
+    `words`, `pattern` and `classifier` need it. The default is `higher` for `refusal`, and otherwise `lower`.
     """
 
     @property
