@@ -19,7 +19,7 @@ WORDS = "a b c d e f g h i j"
 SEQUENCES = [[1, 5, 6, 7], [1, 5, 8], [1, 9, 6, 7, 10], [1, 5, 6]]
 READS = [(row, len(ids) - 1) for row, ids in enumerate(SEQUENCES)]
 LOSSES = (
-    partial(even_loss, [[3, 4], [11]], [0, 0, 1]),
+    partial(even_loss, [[3, 4], [11]], [0, 0, 1], [1.0, 1.0, 0.05]),
     alike_loss,
     partial(agreement_loss, [[3], [4]] * 2, 2, 0),
 )
