@@ -95,12 +95,13 @@ def test_any_two_prompts_align_in_order_and_end_together(clean, corrupt):
 
 
 @pytest.mark.parametrize("steps", [None, 2])
-def test_batches_padding_and_strips_do_not_change_scores(graph, steps, monkeypatch):
+def test_batches_padding_strips_and_groups_do_not_change_scores(graph, steps, monkeypatch):
     one_by_one = sum(
         scores_of(graph, [clean], [twin], steps=steps) for clean, twin in zip(*UNEQUAL, strict=True)
     )
     monkeypatch.setattr(attribution, "_STRIP_BYTES", {"cpu": 1})
     monkeypatch.setattr(attribution, "_NARROWEST_STRIP", 12)
+    monkeypatch.setattr(attribution, "_LEAST_DESTINATIONS", 3)
     assert relative_error(scores_of(graph, steps=steps), one_by_one) < 1e-5
 
 

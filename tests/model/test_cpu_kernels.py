@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 
@@ -12,7 +14,7 @@ def calls(monkeypatch):
         pytest.skip("this torch has no oneDNN")
     made, apply = [], cpu_kernels._OneDnnLinear.apply
     monkeypatch.setattr(cpu_kernels, "_LEAST_WEIGHTS", 1)
-    monkeypatch.setattr(cpu_kernels, "_onednn_is_quicker", lambda: True)
+    monkeypatch.setattr(cpu_kernels, "_most_rows", lambda: math.inf)
     monkeypatch.setattr(cpu_kernels._OneDnnLinear, "apply", lambda *args: made.append(1) or apply(*args))
     return made
 
@@ -31,6 +33,16 @@ def test_logits_and_gradients_are_those_of_the_usual_kernels(model_type, calls):
     assert calls
     assert not any("forward" in vars(module) for module in model.modules())
     torch.testing.assert_close(found, observe(), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("shape", "used"), [((2, 4, 3), True), ((3, 3, 3), False), ((0, 3), False)])
+def test_onednn_takes_only_as_many_rows_as_it_is_quicker_on(monkeypatch, calls, shape, used):
+    monkeypatch.setattr(cpu_kernels, "_most_rows", lambda: 8)
+    layer, vectors = torch.nn.Linear(3, 2).requires_grad_(False), torch.randn(shape)
+    with cpu_kernels.quicker_kernels(layer):
+        found = layer(vectors)
+    assert bool(calls) == used
+    torch.testing.assert_close(found, layer(vectors))
 
 
 def test_a_weight_that_is_being_trained_gets_its_gradient():
@@ -56,5 +68,6 @@ def test_only_a_small_float32_model_on_a_cpu_is_copied(weights, device, dtype, c
 @pytest.mark.parametrize("length", [1, 7, 6, 64])
 def test_long_rows_are_multiplied_whole_however_the_threads_divide_them(monkeypatch, length):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
+    monkeypatch.setattr(cpu_kernels, "_most_rows", lambda: 0)
     first, second = torch.randn(3, length), torch.randn(5, length)
     torch.testing.assert_close(cpu_kernels.long_products(first, second), first @ second.T)

@@ -1,13 +1,13 @@
 """Run a model's costliest modules through quicker CPU kernels, which differ from the usual only by rounding.
 
 On AMD's processors, the library behind torch's float32 products (MKL) does not use their widest instructions,
-and oneDNN, which torch also ships, does. docs/benchmarks/circuits.md has the gain.
+and is slow on a few rows. oneDNN, which torch also ships, has neither fault.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property, partial
-from math import gcd, pi, sqrt
+from math import gcd, inf, pi, sqrt
 from typing import Any
 
 import torch
@@ -21,6 +21,8 @@ from bias_audit.backends.causal.hooks import replacing_forward
 _LEAST_WEIGHTS = 1 << 17
 _MOST_BYTES_PACKED = 1 << 30
 _USUAL_TOKENS = 256
+# By instruction set, the most rows that oneDNN multiplies quicker than MKL on AMD's processors.
+_MOST_ROWS = {"AVX512": inf, "AVX2": 128}
 _GELU_SCALE = 2 * sqrt(2 / pi)
 
 
@@ -45,7 +47,7 @@ def quicker_kernels(model: nn.Module) -> Iterator[None]:
 def copied_bytes(weights: int, device: torch.device, dtype: torch.dtype) -> int:
     """Return the most memory that oneDNN's copies of so many bytes of weights take, forward and backward."""
     copies = device.type == "cpu" and dtype == torch.float32 and weights <= _MOST_BYTES_PACKED
-    return 2 * weights if copies and _onednn_is_quicker() else 0
+    return 2 * weights if copies and _most_rows() else 0
 
 
 def linear(vectors: Tensor, weight: Tensor) -> Tensor:
@@ -55,7 +57,7 @@ def linear(vectors: Tensor, weight: Tensor) -> Tensor:
 
 def long_products(first: Tensor, second: Tensor) -> Tensor:
     """Return `first @ second.T` for a few very long rows."""
-    if not first.is_cpu or _suits_onednn(first):
+    if not first.is_cpu or (_suits_onednn(first) and _most_rows() == inf):
         return linear(second, first).T
     # MKL shares so few rows badly among its threads, so each thread gets a part of every row.
     parts = gcd(first.shape[1], torch.get_num_threads())
@@ -70,8 +72,9 @@ class _Product:
         self.weight, self._packs = weight, packs
 
     def __call__(self, vectors: Tensor, bias: Tensor | None) -> Tensor:
-        plain = vectors.dtype == torch.float32 and vectors.numel() and not torch.is_autocast_enabled("cpu")
-        if not plain or (bias is not None and bias.requires_grad):
+        plain = vectors.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        quicker = 0 < vectors.shape[:-1].numel() <= _most_rows()
+        if not (plain and quicker) or (bias is not None and bias.requires_grad):
             return nn.functional.linear(vectors, self.weight, bias)
         product: Tensor = _OneDnnLinear.apply(vectors, self, bias)  # type: ignore[no-untyped-call]
         return product
@@ -122,16 +125,17 @@ def _suits_onednn(weight: Any) -> bool:
         and weight.dtype == torch.float32
         and weight.numel() >= _LEAST_WEIGHTS
         and (weight.is_contiguous() or weight.T.is_contiguous())
-        and _onednn_is_quicker()
+        and _most_rows() > 0
     )
 
 
 @cache
-def _onednn_is_quicker() -> bool:
-    """Go by the processor and not by a timing, so that one machine always rounds the same way."""
+def _most_rows() -> float:
+    """Return up to how many rows oneDNN is the quicker here, which is 0 if it never is.
+
+    This goes by the processor and not by a timing, so that one machine always rounds the same way.
+    """
     facts = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
-    return (
-        "AMD" in str(facts.get("cpu_name"))
-        and torch.backends.cpu.get_cpu_capability() == "AVX512"
-        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    )
+    if "AMD" not in str(facts.get("cpu_name")) or not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+        return 0
+    return _MOST_ROWS.get(torch.backends.cpu.get_cpu_capability(), 0)

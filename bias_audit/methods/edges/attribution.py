@@ -1,7 +1,6 @@
 """Score all edges by edge attribution patching: one backward pass (EAP) or the mean of several (EAP-IG)."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -35,6 +34,8 @@ Seen = TypeVar("Seen")
 _STRIP_BYTES = {"cpu": 1 << 26}
 _STRIP_BYTES_ON_ACCELERATORS = 1 << 31
 _NARROWEST_STRIP = 64
+# A product for fewer destinations spends its time on reading the sources.
+_LEAST_DESTINATIONS = 64
 
 
 @dataclass(frozen=True)
@@ -158,14 +159,14 @@ def _add_strip(
     table[-1].addmv_(sources, backward.final[:, columns].flatten().to(table), alpha=wiring.final_scale)
 
 
-def _reader_groups(wiring: Wiring) -> Iterable[list[tuple[int, Stage, Reader]]]:
-    """Return the readers that share one product, each with its first row in the table and its stage.
-
-    A stage's heads are a group. Lone destinations, such as MLPs, are too few for that, and all go together.
-    """
-    groups, row = defaultdict(list), 0
+def _reader_groups(wiring: Wiring) -> Iterator[list[tuple[int, Stage, Reader]]]:
+    """Yield the readers that share one product, each with its first row in the table and its stage."""
+    group: list[tuple[int, Stage, Reader]] = []
+    row = 0
     for stage in wiring.stages:
         for reader in stage.readers:
-            groups[stage if len(reader.names) > 1 else None].append((row, stage, reader))
+            group.append((row, stage, reader))
             row += len(reader.names)
-    return groups.values()
+        if row - group[0][0] >= _LEAST_DESTINATIONS or stage is wiring.stages[-1]:
+            yield group
+            group = []

@@ -129,7 +129,7 @@ class HeadReader:
             unit, factor = self.norm.standardise(stream)
             gradient = gradient * factor
             corrections.append((self._head_sums(gradient * (projected - self.offset)) / unit.shape[1], unit))
-        by_head = self._by_head(gradient, 1).transpose(0, 1)
+        by_head = self._by_head(gradient, 1).transpose(0, 1).contiguous()
 
         def write(out: Tensor, columns: slice) -> None:
             rows = matrix(self.projection)[:, columns].float()
