@@ -22,7 +22,7 @@ _LEAST_WEIGHTS = 1 << 17
 _MOST_BYTES_PACKED = 1 << 30
 _USUAL_TOKENS = 256
 # By instruction set, the most rows that oneDNN multiplies quicker than MKL on AMD's processors.
-_MOST_ROWS = {"AVX512": inf, "AVX2": 128}
+_MOST_ROWS = {"AVX512": inf, "AVX2": 32}
 _GELU_SCALE = 2 * sqrt(2 / pi)
 
 
@@ -32,7 +32,7 @@ def quicker_kernels(model: nn.Module) -> Iterator[None]:
 
     Frozen weights must not change inside the block, since a small model's are copied in oneDNN's own layout.
     """
-    packs = sum(weight.nbytes for weight in model.parameters()) <= _MOST_BYTES_PACKED
+    packs = _worth_packing(sum(weight.nbytes for weight in model.parameters()))
     with ExitStack() as replaced:
         for module in model.modules():
             if "forward" in vars(module):  # accelerate, or a quantiser, has its own there
@@ -46,8 +46,7 @@ def quicker_kernels(model: nn.Module) -> Iterator[None]:
 
 def copied_bytes(weights: int, device: torch.device, dtype: torch.dtype) -> int:
     """Return the most memory that oneDNN's copies of so many bytes of weights take, forward and backward."""
-    copies = device.type == "cpu" and dtype == torch.float32 and weights <= _MOST_BYTES_PACKED
-    return 2 * weights if copies and _most_rows() else 0
+    return 2 * weights if device.type == "cpu" and dtype == torch.float32 and _worth_packing(weights) else 0
 
 
 def linear(vectors: Tensor, weight: Tensor) -> Tensor:
@@ -114,6 +113,11 @@ def _gelu(values: Tensor) -> Tensor:
     if values.requires_grad or values.dtype != torch.float32 or not values.is_cpu:
         return nn.functional.gelu(values, approximate="tanh")
     return values.square().mul_(0.044715 * _GELU_SCALE).add_(_GELU_SCALE).mul_(values).sigmoid_().mul_(values)
+
+
+def _worth_packing(weight_bytes: int) -> bool:
+    """Return whether to copy weights in oneDNN's layout, which pays only if all products go through it."""
+    return weight_bytes <= _MOST_BYTES_PACKED and _most_rows() == inf
 
 
 def _suits_onednn(weight: Any) -> bool:
