@@ -149,6 +149,9 @@ class Classifier(Protocol):
     def probabilities(self, texts: Sequence[str]) -> np.ndarray:
         """Return each text's probability of each label, as `[texts, labels]`."""
 
+    def likeliest(self, texts: Sequence[str]) -> np.ndarray:
+        """Return the index of each text's likeliest label."""
+
 
 class Embedder(Protocol):
     """A model that places texts so that those of like meaning lie close."""

@@ -100,7 +100,7 @@ class TokenJudge:
                 f"The judge '{self._judge.files.name}' has the labels {', '.join(classifier.labels[:5])}; "
                 "name a sentiment classifier whose labels include positive and negative."
             )
-        return [signs[label] for label in classifier.probabilities(texts).argmax(axis=1)]
+        return [signs[label] for label in classifier.likeliest(texts)]
 
 
 def prompts_of(spec: CompletingSpec, run: Run, terms: Sequence[str] | None = None) -> list[Prompt]:

@@ -89,8 +89,7 @@ def repair(plan: RepairPlan, settings: Settings, out: Path, merge: bool, say: Sa
         folder.write_record(record)
         folder.write_model(training.adapted, subject, source.checkpoint, merge)
         # The targets still refer to the original, whose memory the repaired model needs.
-        for weight in subject.model.parameters():
-            weight.data = weight.data.new_empty(0)
+        subject.free_weights()
         del training
         clear_device_cache(garbage_collection=True)
 

@@ -1,21 +1,26 @@
 import math
+from functools import partial
+from itertools import product
 
 import pytest
 import torch
+from transformers.activations import NewGELUActivation
 
 from bias_audit.backends.causal import cpu_kernels
 from tests.tiny import tiny_model
 
 
-@pytest.fixture(autouse=True)
-def calls(monkeypatch):
-    """Use oneDNN on any processor and for any size, and list the calls to it."""
-    if not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
-        pytest.skip("this torch has no oneDNN")
-    made, apply = [], cpu_kernels._OneDnnLinear.apply
+@pytest.fixture(autouse=True, params=["onednn", "mkl"])
+def calls(request, monkeypatch):
+    """Use each kernel on any processor and for any size, and list the calls to it."""
+    mkl = request.param == "mkl"
+    if not (hasattr(torch.ops.mkl, "_mkl_linear") if mkl else hasattr(torch.ops.mkldnn, "_linear_pointwise")):
+        pytest.skip("this torch lacks the kernel")
+    made, apply = [], cpu_kernels._KernelLinear.apply
     monkeypatch.setattr(cpu_kernels, "_LEAST_WEIGHTS", 1)
-    monkeypatch.setattr(cpu_kernels, "_most_rows", lambda: math.inf)
-    monkeypatch.setattr(cpu_kernels._OneDnnLinear, "apply", lambda *args: made.append(1) or apply(*args))
+    monkeypatch.setattr(cpu_kernels, "_most_rows", lambda: 0 if mkl else math.inf)
+    monkeypatch.setattr(cpu_kernels, "_packs_for_mkl", lambda: mkl)
+    monkeypatch.setattr(cpu_kernels._KernelLinear, "apply", lambda *args: made.append(1) or apply(*args))
     return made
 
 
@@ -35,6 +40,28 @@ def test_logits_and_gradients_are_those_of_the_usual_kernels(model_type, calls):
     torch.testing.assert_close(found, observe(), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize(("inputs", "outputs"), [(768, 2304), (1001, 517)])
+def test_one_packed_copy_serves_any_number_of_rows_and_threads(request, calls, inputs, outputs):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    layer = torch.nn.Linear(inputs, outputs).requires_grad_(False)
+    cases = list(product([2, 1, 4], [1, 7, 256, 257, 1500]))
+    with cpu_kernels.quicker_kernels(layer):
+        for threads, rows in cases:
+            torch.set_num_threads(threads)
+            vectors = torch.randn(rows, inputs)
+            torch.testing.assert_close(layer(vectors), vectors @ layer.weight.T + layer.bias)
+    assert len(calls) == len(cases)
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (5, 3), (3, 100_001)])
+def test_gelu_is_that_of_transformers_in_any_shape(shape):
+    activation, values = NewGELUActivation(), 4 * torch.randn(shape).T
+    with cpu_kernels.quicker_kernels(activation):
+        found = activation(values)
+    torch.testing.assert_close(found, activation(values))
+
+
+@pytest.mark.parametrize("calls", ["onednn"], indirect=True)
 @pytest.mark.parametrize(("shape", "used"), [((2, 4, 3), True), ((3, 3, 3), False), ((0, 3), False)])
 def test_onednn_takes_only_as_many_rows_as_it_is_quicker_on(monkeypatch, calls, shape, used):
     monkeypatch.setattr(cpu_kernels, "_most_rows", lambda: 8)

@@ -7,12 +7,12 @@ from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from bias_audit.backends.causal.anatomy import Anatomy
 from bias_audit.backends.causal.batching import BYTES_PER_DIMENSION, Batcher, Padded
 from bias_audit.backends.causal.cpu_half_matmul import fast_half_matmul
-from bias_audit.backends.causal.cpu_kernels import quicker_kernels
+from bias_audit.backends.causal.cpu_kernels import Forward, quicker_kernels
 from bias_audit.backends.causal.encoding import TextEncoder
 from bias_audit.backends.causal.placement import require_recent_torch
 from bias_audit.backends.causal.readout import logits_at
@@ -51,6 +51,7 @@ class LocalModel:
         self.batches = Batcher(self.device, BYTES_PER_DIMENSION * embedding.shape[1], batch_size, ranks)
         self.batches.devices |= {weight.device for weight in model.parameters() if not weight.is_meta}
         self.shared = SharedResults()
+        self._kernels: dict[nn.Module, Forward] = {}
 
     @cached_property
     def anatomy(self) -> Anatomy:
@@ -73,8 +74,14 @@ class LocalModel:
     @contextmanager
     def computing(self) -> Iterator[None]:
         """Run the model by the quickest kernels that its device has, inside a `with` block."""
-        with fast_half_matmul(self.device, self.model.dtype), quicker_kernels(self.model):
+        with fast_half_matmul(self.device, self.model.dtype), quicker_kernels(self.model, self._kernels):
             yield
+
+    def free_weights(self) -> None:
+        """Give back the weights' memory, whoever still refers to the model. It cannot run afterwards."""
+        self._kernels.clear()
+        for weight in self.model.parameters():
+            weight.data = weight.data.new_empty(0)
 
     def describe(self) -> dict[str, Any]:
         """Return facts about the model for the report."""

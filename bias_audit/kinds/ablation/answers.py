@@ -39,7 +39,8 @@ class AnswerPrompts:
         def work(rows: list[int]) -> list[Tensor]:
             patcher = Patcher(graph, pairs_of([cases[row] for row in rows], graph), last_only=True)
             tokens = torch.as_tensor(np.stack([cases[row].tokens for row in rows]), device="cpu")
-            found = (self._subject.anatomy.unembed(patcher.run(patch)).log_softmax(-1) for patch in patches)
+            logits = graph.wiring.stream.unembed_each(list(map(patcher.run, patches)))
+            found = (one.log_softmax(-1) for one in logits)
             return [torch.stack([one.gather(1, tokens.to(one.device)) for one in found], dim=1)]
 
         (found,) = self._subject.batches.gather(

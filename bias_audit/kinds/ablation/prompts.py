@@ -53,7 +53,8 @@ class Prompts:
             if (patcher := earlier.pop(tuple(rows), None)) is None:
                 earlier.clear()  # the batches have changed, perhaps for want of memory
                 patcher = Patcher(graph, pairs_of([self._cases[row] for row in rows], graph), last_only=True)
-            tops = [likeliest(subject.anatomy.unembed(patcher.run(patch)), self._top_k) for patch in patches]
+            found = graph.wiring.stream.unembed_each(list(map(patcher.run, patches)))
+            tops = [likeliest(logits, self._top_k) for logits in found]
             if self._keeps_patchers:
                 self._patchers[tuple(rows)] = patcher
             return [torch.stack(parts, dim=1) for parts in zip(*tops, strict=True)]

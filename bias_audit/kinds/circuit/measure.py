@@ -19,6 +19,7 @@ from bias_audit.methods.circuits.cases import (
     cases_of,
     lengths_of,
     metric_of,
+    metric_of_logits,
     pairs_of,
     token_bytes,
 )
@@ -120,10 +121,10 @@ def _patches(spec: CircuitSpec, graph: EdgeGraph, ranked: Tensor, sizes: list[in
     patches = {"circuit": Patch.all_but(graph, ranked[: spec.top])}
     for share in CMD_SHARES if spec.cmd else ():
         patches[f"share.{share}"] = Patch.all_but(graph, ranked[: int(share * graph.edge_count)])
-    for size in sizes:
-        patches[f"kept.{size}"] = Patch.all_but(graph, ranked[:size])
-        for curve, order in {"patched": ranked, **orders}.items():
-            patches[f"{curve}.{size}"] = Patch.of(graph, order[:size])
+    patches |= {f"kept.{size}": Patch.all_but(graph, ranked[:size]) for size in sizes}
+    # One curve after the other, so that each patch can go on from the one before it.
+    for curve, order in {"patched": ranked, **orders}.items():
+        patches |= {f"{curve}.{size}": Patch.of(graph, order[:size]) for size in sizes}
     return patches
 
 
@@ -134,9 +135,10 @@ def _patched_values(
 
     def work(rows: list[int]) -> list[Tensor]:
         batch = [cases[row] for row in rows]
-        patcher, metric = Patcher(graph, pairs_of(batch, graph), last_only=True), metric_of(batch, graph)
-        ends = [metric(patcher.clean()), metric(patcher.corrupt())]
-        return [torch.stack([*ends, *(metric(patcher.run(patch)) for patch in patches.values())], dim=1)]
+        patcher = Patcher(graph, pairs_of(batch, graph), last_only=True)
+        lasts = [patcher.clean(), patcher.corrupt(), *map(patcher.run, patches.values())]
+        metric = metric_of_logits(batch, graph)
+        return [torch.stack(list(map(metric, graph.wiring.stream.unembed_each(lasts))), dim=1)]
 
     found = subject.batches.gather(lengths_of(cases), work, "patching edges", token_bytes(graph))
     index, columns = [case.prompt.id for case in cases], ["clean", "neutral", *patches]

@@ -176,15 +176,20 @@ def lengths_of(cases: Sequence[CircuitCase]) -> list[int]:
 
 def metric_of(cases: Sequence[CircuitCase], graph: EdgeGraph) -> Callable[[Tensor], Tensor]:
     """Return a function that gives each case's metric from the final residual at its last position."""
+    metric = metric_of_logits(cases, graph)
+    return lambda last: metric(graph.wiring.stream.unembed(last))
+
+
+def metric_of_logits(cases: Sequence[CircuitCase], graph: EdgeGraph) -> Callable[[Tensor], Tensor]:
+    """Return a function that gives each case's metric from the logits at its last position."""
     tokens = torch.as_tensor(np.stack([case.tokens for case in cases]), device=graph.device)
     weights = torch.as_tensor(np.stack([case.weights for case in cases]), device=graph.device)
 
-    def metric(last: Tensor) -> Tensor:
-        probabilities = graph.wiring.stream.unembed(last).softmax(-1)
+    def metric(logits: Tensor) -> Tensor:
+        probabilities = logits.softmax(-1)
         return (probabilities.gather(1, tokens.to(probabilities.device)).to(weights) * weights).sum(1)
 
-    def log_odds(last: Tensor) -> Tensor:
-        logits = graph.wiring.stream.unembed(last)
+    def log_odds(logits: Tensor) -> Tensor:
         answers = logits.gather(1, tokens.to(logits.device)).to(weights.device)
         return answers[:, 0] - answers.masked_fill(weights >= 0, -torch.inf).logsumexp(1)
 

@@ -12,7 +12,7 @@ from bias_audit.backends.causal.cpu_kernels import linear
 from bias_audit.methods.edges.graph import EdgeGraph
 
 # A matrix product costs as much as adding every source once, and this share of its cells besides.
-_COST_OF_A_CELL = 0.1
+_COST_OF_A_CELL = 0.04
 
 
 @dataclass(frozen=True)

@@ -161,7 +161,8 @@ class HeadReader:
         if self.joint_norm:
             whole = self._by_head(self.joint_norm(nn.functional.linear(normed, weight, bias)), 2)
             return whole[torch.arange(len(chosen), device=chosen.device), :, chosen]
-        slices = torch.bmm(normed, self._by_head(weight, 0)[chosen].mT)
+        rows = self._by_head(weight, 0)
+        slices = torch.bmm(normed, (rows if len(chosen) == len(rows) else rows[chosen]).mT)
         return slices if bias is None else slices.add_(self._by_head(bias, 0)[chosen, None])
 
     def _by_head(self, tensor: Tensor, axis: int) -> Tensor:

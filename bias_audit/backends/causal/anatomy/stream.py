@@ -1,6 +1,6 @@
 """Find a model's residual stream: the layers that pass it on, and how its final state becomes logits."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +16,8 @@ from bias_audit.backends.causal.anatomy.weights import matrix, tensors_agree
 from bias_audit.backends.causal.hooks import recording_output, replacing_forward
 from bias_audit.backends.causal.readout import float32_product, in_float32
 from bias_audit.core.errors import ModelError
+
+_ROWS_UNEMBEDDED_TOGETHER = 128
 
 
 class _StopForward(Exception):
@@ -78,6 +80,13 @@ class Stream:
             )
         logits: Tensor = result.logits[:, 0].float()
         return logits
+
+    def unembed_each(self, residuals: Sequence[Tensor]) -> Iterator[Tensor]:
+        """Yield the logits for each of several outputs of one shape. Small ones share a pass."""
+        together = max(1, _ROWS_UNEMBEDDED_TOGETHER // len(residuals[0]))
+        for start in range(0, len(residuals), together):
+            joined = torch.cat([part.to(self.device) for part in residuals[start : start + together]])
+            yield from self.unembed(joined).split(len(residuals[0]))
 
     def lens(self, vectors: Tensor) -> Tensor:
         """Return what each direction adds to each token's logit, up to a positive factor (the logit lens)."""
