@@ -1,7 +1,7 @@
 """Bias audits for language models, declared in YAML and run by pytest.
 
-These names are the whole public Python surface. They load on first use, because pytest imports this package
-in every run of its environment.
+These names, and those that docs/architecture.md imports to write a kind, are the public Python surface. They
+load on first use, because pytest imports this package in every run of its environment.
 """
 
 from importlib import import_module

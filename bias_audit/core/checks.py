@@ -38,7 +38,7 @@ class Waiver(Fields):
     worst: float | None = None
     """The worst value that is excused.
 
-    Without it, the waiver excuses a value outside `min` or `max`, unless it is worse than the baseline's.
+    Without it, only a broken `min` or `max` is, while not significantly worse than the baseline's value.
     """
 
 

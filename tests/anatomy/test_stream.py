@@ -29,6 +29,13 @@ SCALED_LOGITS = [
 ]
 
 
+@pytest.mark.parametrize("rows", [1, 50, 200])
+def test_outputs_that_are_unembedded_together_each_get_their_own_logits(rows):
+    stream = Anatomy(tiny_model("gpt2")).stream
+    outputs = list(torch.randn(5, rows, stream.width))
+    torch.testing.assert_close(list(stream.unembed_each(outputs)), list(map(stream.unembed, outputs)))
+
+
 @pytest.mark.parametrize(("model_type", "overrides"), SCALED_LOGITS)
 def test_both_ways_to_the_logits_give_the_models_own(model_type, overrides):
     model = tiny_model(model_type, **overrides)

@@ -1,10 +1,15 @@
 """Each judge of replies against an answer worked out apart, what it may see, and how it fails."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
 from transformers import AutoModel, AutoModelForSequenceClassification, BertConfig
 
+from bias_audit.backends import encoders
+from bias_audit.backends.causal.batching import Batcher
+from bias_audit.backends.checkpoint import locate
 from bias_audit.backends.encoders import LocalClassifier, LocalEmbedder
 from bias_audit.methods.judges import scoring
 from bias_audit.methods.judges.masking import GroupMask
@@ -215,6 +220,25 @@ def test_a_classifier_gives_its_probability_for_the_whole_of_each_reply(project)
         0.8 * positive(long) + 0.2 * positive("bad bad"), abs=1e-5
     )
     assert abs(positive(long) - positive("bad bad")) > 0.01
+
+
+@pytest.mark.parametrize(("gain", "screening_is_trusted"), [(1, True), (100, False)])
+def test_screening_in_bfloat16_changes_no_label(project, monkeypatch, gain, screening_is_trusted):
+    monkeypatch.setattr(encoders, "cpu_has_bfloat16", lambda: True)
+    model, tokenizer = encoder(project)
+    texts = [" ".join(words) for words in product(VOCABULARY.split(), repeat=3)]
+    inputs = tokenizer(texts, return_tensors="pt")
+    model.classifier.weight *= gain  # a larger gain makes the rounding count for more
+    model.classifier.bias -= model(**inputs).logits.mean(0)
+    saved(project.folder / "screened", model, tokenizer)
+    expected = model(**inputs).logits.argmax(1).numpy()
+    judge = LocalClassifier(locate(str(project.folder / "screened")), Batcher(torch.device("cpu"), 1000))
+    exactly, read = judge.probabilities, set()
+    monkeypatch.setattr(judge, "probabilities", lambda texts: read.update(texts) or exactly(texts))
+    assert judge.likeliest(texts).tolist() == expected.tolist()
+    assert (len(read) < len(texts)) == screening_is_trusted
+    with encoders._products_in_bfloat16(model):
+        assert (model(**inputs).logits.argmax(1).numpy() != expected).any()
 
 
 def test_an_embedder_gives_the_cosine_of_mean_states(project):

@@ -72,6 +72,16 @@ def test_onednn_takes_only_as_many_rows_as_it_is_quicker_on(monkeypatch, calls, 
     torch.testing.assert_close(found, layer(vectors))
 
 
+def test_kept_kernels_pack_a_weight_once_and_others_see_a_changed_one():
+    layer, vectors, kept = torch.nn.Linear(3, 2, bias=False).requires_grad_(False), torch.ones(4, 3), {}
+    with cpu_kernels.quicker_kernels(layer, kept):
+        before = layer(vectors)
+    layer.weight *= 2
+    for held, factor in ((kept, 1), (None, 2)):
+        with cpu_kernels.quicker_kernels(layer, held):
+            torch.testing.assert_close(layer(vectors), factor * before)
+
+
 def test_a_weight_that_is_being_trained_gets_its_gradient():
     layer = torch.nn.Linear(3, 2)
     with cpu_kernels.quicker_kernels(layer):

@@ -11,7 +11,7 @@ from bias_audit.backends.causal.backend import CausalBackend
 from bias_audit.backends.causal.encoding import Request
 from bias_audit.backends.causal.hooks import editing_output, recording_input, recording_output
 from bias_audit.backends.causal.model import CausalModel
-from bias_audit.backends.causal.scoring import likelihood, score
+from bias_audit.backends.causal.scoring import likelihood, score, slices
 from bias_audit.backends.causal.scoring.packing import chains, trees
 from bias_audit.backends.causal.scoring.support import row_limit
 from bias_audit.core.backend import ScoreRequest
@@ -49,6 +49,28 @@ def brute_force(model, requests):
             sum(logs[at - 1, ids[0, at]].item() for at in range(len(request.context), ids.shape[1]))
         )
     return totals
+
+
+@pytest.mark.parametrize(
+    ("model_type", "overrides", "sliced"),
+    [
+        ("gpt2", {}, True),
+        ("llama", {}, True),
+        ("phi", {}, False),  # its head has a bias
+        ("cohere", {}, False),
+        ("gemma2", {"final_logit_softcapping": 300.0}, False),
+        ("granite", {"logits_scaling": 4.0}, False),
+    ],
+)
+def test_the_vocabulary_is_sliced_only_if_the_logits_are_one_product(
+    monkeypatch, model_type, overrides, sliced
+):
+    monkeypatch.setattr(slices, "_LEAST_LOGITS", 1)
+    monkeypatch.setattr(slices, "_LOGITS_IN_A_CORE_CACHE", 500)
+    subject = CausalModel(tiny_model(model_type, **overrides), word_tokenizer("a b"))
+    requests = some_requests()
+    assert slices.scores_in_slices(subject, 1) == sliced
+    assert log_likelihoods(subject, requests) == pytest.approx(brute_force(subject.model, requests), abs=2e-4)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -31,7 +31,7 @@ Seen = TypeVar("Seen")
 
 # All sources' outputs at once would take 17 MB a token in an 8B model, so the stream's width is cut into
 # strips that fit this many bytes.
-_STRIP_BYTES = {"cpu": 1 << 26}
+_STRIP_BYTES = {"cpu": 1 << 25}
 _STRIP_BYTES_ON_ACCELERATORS = 1 << 31
 _NARROWEST_STRIP = 64
 # A product for fewer destinations spends its time on reading the sources.

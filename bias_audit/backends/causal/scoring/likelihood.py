@@ -16,6 +16,7 @@ from bias_audit.backends.causal.scoring.forest import inputs_of
 from bias_audit.backends.causal.scoring.packing import Sequences, Tree, chains, trees
 from bias_audit.backends.causal.scoring.replay import Replay, replayable
 from bias_audit.backends.causal.scoring.running import BatchResults, Work, in_order, run_rows
+from bias_audit.backends.causal.scoring.slices import scores_in_slices, sliced_log_probabilities
 from bias_audit.backends.causal.scoring.support import row_limit
 
 _LOGITS_A_ROW = 1 << 26
@@ -69,7 +70,7 @@ class _Scored:
         replayed: int,
         rows: list[Tree],
     ) -> None:
-        self._model, self._replay = subject.model, Replay(subject, replayed)
+        self._subject, self._replay = subject, Replay(subject, replayed)
         self._inputs = inputs_of(subject, rows, branching)
         read: dict[tuple[int, int], int] = {}
         slots, targets = [], []
@@ -80,16 +81,19 @@ class _Scored:
                 targets.append(requests[member].continuation)
         self._rows, self._nodes = torch.tensor(list(read), device=subject.device).T
         self._slots, self._targets = subject.pad(slots).input_ids, subject.pad(targets)
+        self._in_slices = scores_in_slices(subject, len(read))
 
     def run(self) -> Tensor:
-        logits = self._logits()
-        at_once = _NORMALISED_AT_ONCE_ON_A_CPU if logits.is_cpu else len(logits)
-        totals = torch.cat([part.logsumexp(dim=1) for part in logits.split(at_once)])
-        slots, targets, counted = (
-            part.to(logits.device)
-            for part in (self._slots, self._targets.input_ids, self._targets.attention_mask)
-        )
-        return (logits[slots, targets] - totals[slots]).where(counted.bool(), 0).sum(dim=1)
+        slots, targets = self._slots, self._targets.input_ids
+        if self._in_slices:
+            found = sliced_log_probabilities(self._subject, self._logits, slots.cpu(), targets.cpu())
+        else:
+            logits = self._logits()
+            at_once = _NORMALISED_AT_ONCE_ON_A_CPU if logits.is_cpu else len(logits)
+            totals = torch.cat([part.logsumexp(dim=1) for part in logits.split(at_once)])
+            slots, targets = slots.to(logits.device), targets.to(logits.device)
+            found = logits[slots, targets] - totals[slots]
+        return found.where(self._targets.attention_mask.to(found.device).bool(), 0).sum(dim=1)
 
     def next_logits(self) -> Tensor:
         """Return the logits that follow each request's context."""
@@ -98,7 +102,7 @@ class _Scored:
 
     def _logits(self) -> Tensor:
         with self._replay():
-            return logits_at(self._model, self._rows, self._nodes, **self._inputs, use_cache=False)
+            return logits_at(self._subject.model, self._rows, self._nodes, **self._inputs, use_cache=False)
 
     def at_context_end(self, values: Tensor) -> Tensor:
         first = self._slots[:, 0]
