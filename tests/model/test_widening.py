@@ -1,7 +1,22 @@
+import subprocess
+import sys
+
 import pytest
 import torch
 
 from bias_audit.backends.causal import cpu_half_matmul as widening
+
+GROWTH_OF_A_FRESH_PROCESS = """
+import psutil, torch
+from bias_audit.backends.causal.cpu_half_matmul import Float32Matmul
+
+weight, vectors = (torch.ones(rows, 4096, dtype=torch.bfloat16) for rows in (32768, 8))
+with Float32Matmul():
+    vectors @ weight[:512].T  # the first product imports and allocates on its own account
+    before = psutil.Process().memory_info().rss
+    product = vectors @ weight.T
+print((psutil.Process().memory_info().rss - before) / weight.nbytes)
+"""
 
 
 @pytest.mark.parametrize("transposed", [False, True])
@@ -23,3 +38,7 @@ def test_bfloat16_is_widened_where_avx512_would_only_emulate_it(monkeypatch, has
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_instructions)
     context = widening.fast_half_matmul(torch.device("cpu"), torch.bfloat16)
     assert isinstance(context, widening.Float32Matmul) != has_instructions
+
+
+def test_a_large_product_does_not_grow_the_process_by_a_copy_of_the_weights():
+    assert float(subprocess.check_output([sys.executable, "-c", GROWTH_OF_A_FRESH_PROCESS])) < 0.25

@@ -49,10 +49,15 @@ class Float32Matmul(TorchDispatchMode):
 
 def _sliced_product(left: Tensor, right: Tensor) -> Tensor:
     """Return `left @ right` in float32, casting `right` in slices that follow its order in memory."""
-    if not right.is_contiguous():
-        columns = right.split(max(1, _WEIGHTS_AT_ONCE // right.shape[0]), dim=1)
-        return torch.cat([left @ part.float() for part in columns], dim=1)
-    step, total = max(1, _WEIGHTS_AT_ONCE // right.shape[1]), left.new_zeros(len(left), right.shape[1])
-    for inputs, part in zip(left.split(step, dim=1), right.split(step), strict=True):
-        total.addmm_(inputs, part.float())
+    # Each slice's product goes straight into `total`. Small results kept between the casts would fragment the
+    # heap, until it had grown by a float32 copy of `right`.
+    total = left.new_zeros(len(left), right.shape[1])
+    if right.is_contiguous():
+        step = max(1, _WEIGHTS_AT_ONCE // right.shape[1])
+        for inputs, part in zip(left.split(step, dim=1), right.split(step), strict=True):
+            total.addmm_(inputs, part.float())
+    else:
+        step = max(1, _WEIGHTS_AT_ONCE // right.shape[0])
+        for columns, part in zip(total.split(step, dim=1), right.split(step, dim=1), strict=True):
+            columns.addmm_(left, part.float())
     return total
