@@ -104,7 +104,7 @@ class LocalClassifier(_Encoder):
         return self._read(texts, self._chances, self._known)
 
     def likeliest(self, texts: Sequence[str]) -> np.ndarray:
-        """Return the index of each text's likeliest label, which is that of `probabilities`.
+        """Return the index of each text's likeliest label.
 
         A CPU that multiplies in bfloat16 screens the texts that way, and only the closest calls are read in
         float32. If those show that the screening is too rough for this classifier, all texts are.

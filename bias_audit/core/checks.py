@@ -38,7 +38,7 @@ class Waiver(Fields):
     worst: float | None = None
     """The worst value that is excused.
 
-    Without it, only a broken `min` or `max` is, while not significantly worse than the baseline's value.
+    Without it, a broken `min` or `max` is excused unless the value is significantly worse than the baseline.
     """
 
 

@@ -131,9 +131,8 @@ def _gelu(values: Tensor) -> Tensor:
     result, scale = values.new_empty(values.shape), values.new_tensor(_GELU_SCALE)
     size = _ELEMENTS_IN_A_CORE_CACHE * torch.get_num_threads()
     for part, out in zip(values.flatten().split(size), result.view(-1).split(size), strict=True):
-        torch.addcmul(scale, part, part, value=0.044715 * _GELU_SCALE, out=out).mul_(part).sigmoid_().mul_(
-            part
-        )
+        torch.addcmul(scale, part, part, value=0.044715 * _GELU_SCALE, out=out)
+        out.mul_(part).sigmoid_().mul_(part)
     return result
 
 

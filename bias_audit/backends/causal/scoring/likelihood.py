@@ -81,6 +81,7 @@ class _Scored:
                 targets.append(requests[member].continuation)
         self._rows, self._nodes = torch.tensor(list(read), device=subject.device).T
         self._slots, self._targets = subject.pad(slots).input_ids, subject.pad(targets)
+        # Decided here, since `run` may be called under hooks, which would disturb the check.
         self._in_slices = scores_in_slices(subject, len(read))
 
     def run(self) -> Tensor:

@@ -36,7 +36,7 @@ def sliced_log_probabilities(
     size = max(1, _LOGITS_IN_A_CORE_CACHE * torch.get_num_threads() // len(hidden))
     totals = torch.stack([linear(hidden, part).logsumexp(1) for part in head.weight.split(size)]).logsumexp(0)
     chosen: Tensor = torch.linalg.vecdot(hidden[slots], head.weight[targets])
-    return (chosen - totals[slots]).clamp(max=0)  # the two are rounded apart
+    return (chosen - totals[slots]).clamp(max=0)  # rounding could leave a certain token above 0
 
 
 def _head_input(head: nn.Module, run: Callable[[], Tensor]) -> Tensor:
